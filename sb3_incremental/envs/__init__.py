@@ -1,0 +1,12 @@
+"""Staging wrappers and the benchmark envs. Importing this registers them with gymnasium."""
+
+import gymnasium as gym
+
+from sb3_incremental.envs.atari import make_atari_vec_env, make_incremental_atari_env
+from sb3_incremental.envs.wrappers import ExpandingActions, ExpandingObservations
+
+gym.register("ExpandingWorld-v0", "sb3_incremental.envs.expanding_world:ExpandingWorld", max_episode_steps=500)
+# The RL Zoo recognises Atari by "AtariEnv" in the entry point.
+gym.register("IncrementalAtari-v0", "sb3_incremental.envs.atari:IncrementalAtariEnv")
+
+__all__ = ["ExpandingActions", "ExpandingObservations", "make_atari_vec_env", "make_incremental_atari_env"]

@@ -1,0 +1,1 @@
+"""Benchmark protocols, their statistics and their figures."""

@@ -1,0 +1,168 @@
+"""The hook through which any agent explores."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+import numpy as np
+
+from sb3_incremental.growth.change import Placement
+from sb3_incremental.names import unknown
+
+STRATEGIES: dict[str, type["Exploration"]] = {}
+
+
+class Setting(NamedTuple):
+    """What stays the same through a stretch of training. Most of it comes from the agent's ``exploration_*`` arguments."""
+
+    initial_epsilon: float
+    final_epsilon: float
+    anneal_fraction: float
+    steps_left: int
+    time_limit: int | None
+
+
+class Situation(Protocol):
+    """What a strategy may know when it acts. Arrays have a row for each env; actions are the unlocked ones, from 0."""
+
+    #: Steps taken so far in the current episodes.
+    episode_steps: np.ndarray
+    #: Which actions are legal, or None if all are.
+    masks: np.ndarray | None
+    #: The ε that SB3's linear schedule gives now.
+    scheduled_epsilon: float
+
+    @property
+    def q_values(self) -> np.ndarray:
+        """The agent's action values. The forward pass runs only if a strategy asks."""
+
+    @property
+    def features(self) -> np.ndarray:
+        """The output of the agent's features extractor: the flattened observation, or what its CNN makes of it."""
+
+
+class Outcome(NamedTuple):
+    """What came of a choice.
+
+    :param td_targets: Gives the one-step TD targets of the envs with these indices, at the cost of a
+        forward pass. They bootstrap through truncation but not termination, and are NaN where unknown.
+    """
+
+    actions: np.ndarray
+    rewards: np.ndarray
+    dones: np.ndarray
+    td_targets: Callable[[np.ndarray], np.ndarray]
+
+
+@dataclass(eq=False)
+class Exploration:
+    """A strategy is a dataclass whose fields are its options, as JSON values.
+
+    Each env flips its own coin with probability :meth:`epsilon`, and then takes either
+    :meth:`exploratory_actions` or the greedy one. Override :meth:`act` to choose in another way.
+    """
+
+    name: ClassVar[str]
+    #: Attributes with JSON values that are saved with the model.
+    counters: ClassVar[tuple[str, ...]] = ()
+    #: Whether ``predict(deterministic=False)`` uses the training ε. Otherwise it uses ``exploration_final_eps``.
+    predicts_with_training_epsilon: ClassVar[bool] = False
+
+    def __init_subclass__(cls, name: str | None = None) -> None:
+        cls.name = name or cls.__name__
+        STRATEGIES[cls.name] = cls
+
+    def setup(self, n_actions: int, n_features: int, n_envs: int, rng: np.random.Generator, fast: bool) -> None:
+        """Build networks and state. All randomness must come from ``rng``."""
+        self.n_actions, self.n_envs, self.rng = n_actions, n_envs, rng
+        self.mean_epsilon = 0.0
+
+    def start(self, setting: Setting, from_scratch: bool) -> None:
+        """Training begins, goes on after a pause, or goes on after growth."""
+        self.setting = setting
+
+    def act(self, situation: Situation) -> np.ndarray:
+        epsilon = self.epsilon(situation)
+        self.mean_epsilon = epsilon if isinstance(epsilon, float) else float(np.sum(epsilon)) / self.n_envs
+        self.explored = self.rng.random(self.n_envs) < epsilon
+        n_exploring = np.count_nonzero(self.explored)
+        if n_exploring == self.n_envs:
+            return self.exploratory_actions(situation)
+        greedy = best_actions(situation.q_values, situation.masks)
+        return np.where(self.explored, self.exploratory_actions(situation), greedy) if n_exploring else greedy
+
+    def epsilon(self, situation: Situation) -> float | np.ndarray:
+        return situation.scheduled_epsilon
+
+    def exploratory_actions(self, situation: Situation) -> np.ndarray:
+        return random_actions(self.rng, self.n_envs, self.n_actions, situation.masks)
+
+    def observe(self, situation: Situation, outcome: Outcome) -> None:
+        """Learn from the step that :meth:`act` chose. Warm-up steps are not shown."""
+
+    def grow(self, actions: Placement, features: Placement) -> None:
+        """Follow the agent's growth. This runs on a shallow copy, so replace attributes and do not change them in place."""
+        self.n_actions = actions.size
+
+    def metrics(self) -> dict[str, float]:
+        """Values to log under ``exploration/``, covering the time since the last call."""
+        return {}
+
+    def state_dict(self) -> dict[str, Any]:
+        """Tensors to save with the model."""
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any], strict: bool = True) -> None:
+        """The reverse of :meth:`state_dict`."""
+
+    def get_counters(self) -> dict[str, Any]:
+        """The state that is not tensors, as JSON values."""
+        return {"rng": self.rng.bit_generator.state} | {name: getattr(self, name) for name in self.counters}
+
+    def set_counters(self, counters: dict[str, Any]) -> None:
+        self.rng.bit_generator.state = counters["rng"]
+        vars(self).update({name: counters[name] for name in self.counters})
+
+    def options(self) -> dict[str, Any]:
+        """The dict from which :func:`make_exploration` builds this strategy anew."""
+        return {"name": self.name} | {field.name: getattr(self, field.name) for field in fields(self)}
+
+
+ExplorationSpec = Exploration | str | Mapping[str, Any] | None
+
+
+def as_options(spec: ExplorationSpec) -> dict[str, Any]:
+    if isinstance(spec, Exploration):
+        return spec.options()
+    if not isinstance(spec, str | Mapping | None):
+        raise TypeError(f"exploration must be a strategy object, its name or a dict of its options, not {spec!r}.")
+    return {"name": spec} if isinstance(spec, str) else dict(spec or {})
+
+
+def make_exploration(spec: ExplorationSpec) -> Exploration:
+    """A new strategy from an object, a name, or a dict with a ``name`` and options."""
+    options = as_options(spec)
+    name = options.pop("name", "epsilon_greedy")
+    by_plain_name = {_plain(known): strategy for known, strategy in STRATEGIES.items()}
+    if _plain(name) not in by_plain_name:
+        raise unknown("exploration strategy (import a custom one first)", name, STRATEGIES)
+    strategy = type(spec) if isinstance(spec, Exploration) else by_plain_name[_plain(name)]
+    known = [field.name for field in fields(strategy)]
+    for option in options:
+        if option not in known:
+            raise unknown(f"option of {strategy.name} exploration", option, known or ["name"])
+    return strategy(**options)
+
+
+def _plain(name: str) -> str:
+    return str(name).lower().replace("_", "").replace("-", "")
+
+
+def best_actions(scores: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
+    """The legal action with the highest score in each row."""
+    return (scores if masks is None else np.where(masks, scores, -np.inf)).argmax(axis=1)
+
+
+def random_actions(rng: np.random.Generator, n_envs: int, n_actions: int, masks: np.ndarray | None) -> np.ndarray:
+    """A uniformly drawn legal action for each env."""
+    return best_actions(rng.random((n_envs, n_actions)), masks)

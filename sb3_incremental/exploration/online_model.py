@@ -1,0 +1,91 @@
+"""A small network that a strategy trains on the stream of states."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch as th
+
+from sb3_incremental.fast import Captured, GradientStep
+from sb3_incremental.growth.change import Placement
+from sb3_incremental.growth.layers import NewRows, transplant
+from sb3_incremental.growth.optimizers import grow_optimizer
+from sb3_incremental.networks.heads import make_head
+
+
+class OnlineModel:
+    """An MLP from features to logits, which takes one Adam step on every ``batch_size`` examples it is shown.
+
+    It lives on the CPU whatever the agent's device: a GPU would spend longer launching it than running it.
+    """
+
+    def __init__(
+        self,
+        n_features: int,
+        n_outputs: int,
+        loss: Callable[[th.Tensor, th.Tensor], th.Tensor],
+        *,
+        net_arch: Sequence[int],
+        learning_rate: float,
+        batch_size: int,
+        fast: bool,
+    ) -> None:
+        self._loss, self._fast = loss, fast
+        self._options: dict[str, Any] = dict(
+            net_arch=net_arch, learning_rate=learning_rate, batch_size=batch_size, fast=fast
+        )
+        self.network = make_head(n_features, n_outputs, net_arch)
+        self._use(th.optim.Adam(self.network.parameters(), lr=learning_rate))
+        self._predict = Captured(
+            th.no_grad()(lambda features: (self.network(features),)), [self.network], th.device("cpu"), fast
+        )
+        self._features = np.zeros((batch_size, n_features), np.float32)
+        self._labels = np.zeros(batch_size, np.int64)
+        self._waiting = 0
+
+    def _use(self, optimizer: th.optim.Optimizer) -> None:
+        self.optimizer = optimizer
+        self._step = GradientStep(
+            lambda features, labels: (self._loss(self.network(features), labels),),
+            optimizer,
+            [self.network],
+            fast=self._fast,
+        )
+
+    def logits(self, features: np.ndarray) -> np.ndarray:
+        """Valid until the next call."""
+        return self._predict(features)[0].numpy()
+
+    def learn(self, features: np.ndarray, labels: np.ndarray) -> None:
+        while len(labels):
+            count = min(len(labels), len(self._labels) - self._waiting)
+            free = slice(self._waiting, self._waiting + count)
+            self._features[free], self._labels[free] = features[:count], labels[:count]
+            self._waiting = free.stop % len(self._labels)
+            if self._waiting == 0:
+                self._step(self._features, self._labels)
+            features, labels = features[count:], labels[count:]
+
+    def grown(self, features: Placement, outputs: Placement, rows: NewRows) -> "OnlineModel":
+        """A larger model with the same old outputs. Examples that still wait for a batch are dropped."""
+        new = OnlineModel(features.size, outputs.size, self._loss, **self._options)
+        moves = transplant(self.network, new.network, new.network, features, outputs, rows)
+        new._use(grow_optimizer(self.optimizer, self.network, new.network, moves))
+        return new
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "network": self.network.state_dict(),
+            "optimizer": self.optimizer.state_dict(),
+            "waiting_features": th.tensor(self._features[: self._waiting]),
+            "waiting_labels": th.tensor(self._labels[: self._waiting]),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.network.load_state_dict(state["network"])
+        self.optimizer.load_state_dict(state["optimizer"])
+        self.optimizer.param_groups[0]["lr"] = self._options["learning_rate"]
+        for parameter_state in self.optimizer.state.values():
+            parameter_state["step"] = parameter_state["step"].cpu()
+        self._waiting = 0
+        self.learn(state["waiting_features"].cpu().numpy(), state["waiting_labels"].cpu().numpy())

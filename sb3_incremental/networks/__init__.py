@@ -1,0 +1,1 @@
+"""Layers and feature extractors that SB3 lacks. Knows no agent."""

@@ -1,0 +1,43 @@
+"""Rainbow's convolutional trunks."""
+
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from torch import nn
+
+from sb3_incremental.names import unknown
+from sb3_incremental.spaces import WHOLE, has_channels
+
+# Channels, kernel and stride of each convolution.
+ARCHITECTURES = {
+    "nature": [(32, 8, 4), (64, 4, 2), (64, 3, 1)],
+    "data-efficient": [(32, 5, 5), (64, 5, 5)],
+}
+
+
+class ConvTrunk(BaseFeaturesExtractor):
+    """Convolutions only. Unlike ``NatureCNN``, it leaves the dense layer to the noisy, dueling head.
+
+    :param architecture: ``"nature"`` (Mnih et al., 2015) or ``"data-efficient"`` (van Hasselt et al., 2019).
+    """
+
+    def __init__(self, observation_space: spaces.Box, architecture: str = "nature") -> None:
+        if architecture not in ARCHITECTURES:
+            raise unknown("architecture", architecture, ARCHITECTURES)
+        if not has_channels(observation_space):
+            raise ValueError(f"CnnPolicy needs images, not {observation_space}. Use MlpPolicy.")
+        channels, height, width = observation_space.shape
+        layers: list[nn.Module] = []
+        for out_channels, kernel, stride in ARCHITECTURES[architecture]:
+            layers += [nn.Conv2d(channels, out_channels, kernel, stride), nn.ReLU()]
+            channels, height, width = out_channels, (height - kernel) // stride + 1, (width - kernel) // stride + 1
+        if min(height, width) < 1:
+            raise ValueError(f"Images of shape {observation_space.shape} are too small for this CNN. Use MlpPolicy.")
+        super().__init__(observation_space, channels * height * width)
+        self.cnn = nn.Sequential(*layers, nn.Flatten())
+
+    def input_layers(self) -> dict[str, nn.Module]:
+        return {WHOLE: self.cnn[0]}
+
+    def forward(self, observations: th.Tensor) -> th.Tensor:
+        return self.cnn(observations)

@@ -1,0 +1,75 @@
+"""The layers between a network's features and its action values."""
+
+from collections.abc import Sequence
+
+import torch as th
+from torch import nn
+
+from sb3_incremental.networks.noisy import NoisyLinear
+
+
+class Dueling(nn.Module):
+    """State value plus centred advantages (Wang et al., 2016, eq. 9).
+
+    Advantages are centred on the actions that the network was born with. So a new action can
+    start from any value, and leave the others as they were.
+    """
+
+    centre: th.Tensor
+
+    def __init__(self, value: nn.Sequential, advantage: nn.Sequential, n_actions: int) -> None:
+        super().__init__()
+        self.value = value
+        self.advantage = advantage
+        self.register_buffer("centre", th.full((n_actions,), 1 / n_actions))
+
+    def forward(self, features: th.Tensor) -> th.Tensor:
+        advantages = self.advantage(features).unflatten(1, (-1, len(self.centre)))
+        baseline = self.value(features) - (advantages * self.centre).sum(dim=2)
+        return (advantages + baseline.unsqueeze(2)).flatten(1)
+
+
+def make_head(
+    n_features: int,
+    n_actions: int,
+    hidden: Sequence[int],
+    activation: type[nn.Module] = nn.ReLU,
+    *,
+    per_action: int = 1,
+    dueling: bool = False,
+    noise_sigma: float | None = None,
+) -> nn.Sequential:
+    """An MLP whose output ``i * n_actions + a`` is number ``i`` of action ``a``, as in contrib's QR-DQN.
+
+    A dueling head shares all hidden layers but the last.
+    """
+
+    def layers(sizes: Sequence[int]) -> list[nn.Module]:
+        linears = [
+            nn.Linear(n_in, n_out) if noise_sigma is None else NoisyLinear(n_in, n_out, noise_sigma)
+            for n_in, n_out in zip(sizes, sizes[1:], strict=False)
+        ]
+        return [layer for linear in linears for layer in (linear, activation())]
+
+    def stream(sizes: Sequence[int]) -> nn.Sequential:
+        return nn.Sequential(*layers(sizes)[:-1])
+
+    sizes = [n_features, *hidden]
+    if not dueling:
+        return stream([*sizes, per_action * n_actions])
+    value, advantage = stream([*sizes[-2:], per_action]), stream([*sizes[-2:], per_action * n_actions])
+    return nn.Sequential(*layers(sizes[:-1]), Dueling(value, advantage, n_actions))
+
+
+def input_layers(head: nn.Module) -> list[nn.Module]:
+    """The layers of a head that read the features."""
+    if isinstance(head, Dueling):
+        return input_layers(head.value) + input_layers(head.advantage)
+    return input_layers(head[0]) if isinstance(head, nn.Sequential) else [head]
+
+
+def output_layer(head: nn.Module) -> nn.Module:
+    """The layer of a head that has rows for each action."""
+    if isinstance(head, Dueling):
+        return output_layer(head.advantage)
+    return output_layer(head[-1]) if isinstance(head, nn.Sequential) else head
