@@ -86,14 +86,19 @@ class AgentCore(OffPolicyAlgorithm):
             priority_exponent,
             priority_beta,
         )
-        #: How many times the model has grown.
-        self.stage = 0
+        #: The value of ``num_timesteps`` at each growth.
+        self.grown_at: list[int] = []
         #: The stage of the current env, which differs from ``stage`` after ``expand``.
         self.env_stage = 0
         self._unlocked: Unlocked | None = None
         self._frame_stack: int | None = None
         self._is_loading = False
         super().__init__(policy, env, *args, **kwargs)  # type: ignore[arg-type]
+
+    @property
+    def stage(self) -> int:
+        """How many times the model has grown."""
+        return len(self.grown_at)
 
     @abstractmethod
     def _errors(

@@ -154,7 +154,7 @@ class GrowingAgent(CollectingAgent):
         self.env, self._vec_normalize_env, self._frame_stack = env, normalizer, frame_stack
         self.observation_space, self.action_space = env.observation_space, env.action_space  # type: ignore[assignment]
         self.policy, self.replay_buffer, self.exploration = policy, buffer, exploration
-        self.stage, self.env_stage, self._unlocked = self.stage + 1, env_stage, unlocked
+        self.grown_at, self.env_stage, self._unlocked = [*self.grown_at, self.num_timesteps], env_stage, unlocked
         self._create_aliases()  # type: ignore[attr-defined]
         self.batch_norm_stats, self.batch_norm_stats_target = (
             get_parameters_by_name(net, ["running_"]) for net in (self._online, self._target)

@@ -26,7 +26,7 @@ File = str | Path | io.BufferedIOBase
 SelfAgent = TypeVar("SelfAgent", bound="IncrementalAgent")
 
 #: Attributes that are saved in the ``incremental`` entry, under their names without the underscore.
-VERSIONED = ("stage", "env_stage", "_unlocked", "_frame_stack", "_schedule_steps", "_trained_normalized")
+VERSIONED = ("grown_at", "env_stage", "_unlocked", "_frame_stack", "_schedule_steps", "_trained_normalized")
 #: Attributes that are rebuilt on loading.
 DERIVED = (
     *("exploration", "_view", "_values", "_values_to_act", "_target_values", "_update", "_loss_sum", "_loss_count"),

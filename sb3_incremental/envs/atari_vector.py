@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from ale_py.vector_env import AtariVectorEnv
-from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.monitor import Monitor, ResultsWriter
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvStepReturn
 
 from sb3_incremental.envs.stages import Staged, StagePlan
@@ -21,6 +21,7 @@ class NativeAtariVecEnv(Staged, VecEnv):
 
     n_stack = FRAME_STACK
     render_mode = None
+    _writer: ResultsWriter | None = None
 
     def __init__(
         self, rom: str, n_envs: int, *, stickiness: float, evaluation: bool, groups: list[list[int]] | None
@@ -40,6 +41,10 @@ class NativeAtariVecEnv(Staged, VecEnv):
         self._evaluation = evaluation
         self._start_time = time.time()
         super().__init__(n_envs, self.emulator.single_observation_space, gym.spaces.Discrete(n_actions))
+
+    def log_games_to(self, filename: str) -> None:
+        """Write each game's score to a file in ``Monitor``'s format."""
+        self._writer = ResultsWriter(filename, header={"t_start": self._start_time})
 
     def action_masks(self) -> np.ndarray:
         return self._action_stages <= self.stage
@@ -76,6 +81,8 @@ class NativeAtariVecEnv(Staged, VecEnv):
                 }
                 infos[env] = {"episode": episode, "terminal_observation": info["final_obs"][env]}
                 self._scores[env] = self._steps[env] = 0
+                if self._writer is not None:
+                    self._writer.write_row(episode)
             else:
                 infos[env] = {"terminal_observation": observations[env].copy()}
             infos[env]["TimeLimit.truncated"] = bool(truncated[env] and not terminated[env])
@@ -88,6 +95,8 @@ class NativeAtariVecEnv(Staged, VecEnv):
 
     def close(self) -> None:
         self.emulator.close()
+        if self._writer is not None:
+            self._writer.close()
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
         return [getattr(self, attr_name) for _ in self._get_indices(indices)]

@@ -35,8 +35,8 @@ class Batch(NamedTuple):
     next_masks: Any = None
 
 
-def check_memory(buffer_size: int, observation_space: spaces.Space, frame_stack: int, already_held: float = 0) -> None:
-    """Refuse a buffer that would not fit in memory once it is full."""
+def check_memory(buffer_size: int, observation_space: spaces.Space, frame_stack: int, already_held: float = 0) -> int:
+    """Refuse a buffer that would not fit in memory once it is full. Returns how many such buffers would."""
     each = SCALAR_BYTES + sum(bytes_per_transition(space, frame_stack) for space in entries(observation_space).values())
     available = psutil.virtual_memory().available + already_held
     if buffer_size * each > available:
@@ -45,6 +45,7 @@ def check_memory(buffer_size: int, observation_space: spaces.Space, frame_stack:
             f"A replay buffer of {buffer_size:,} transitions needs {buffer_size * each / 1e9:.1f} GB, "
             f"but {available / 1e9:.1f} GB are available. Use buffer_size={fits} or less."
         )
+    return int(available // (max(buffer_size, 1) * each))
 
 
 class IncrementalReplayBuffer(ReplayBuffer):

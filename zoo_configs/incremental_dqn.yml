@@ -1,0 +1,28 @@
+# Shared by the DQN agents. Envs that are not listed use the RL Zoo's dqn.yml.
+
+# The learner of the DAE authors' code.
+ExpandingWorld-v0:
+  n_timesteps: 200000
+  policy: MlpPolicy
+  policy_kwargs: {net_arch: [160, 160]}
+  learning_rate: 3.0e-4
+  gamma: 0.7
+  batch_size: 32
+  train_freq: 1
+  buffer_size: 10000
+  learning_starts: 250
+  target_update_interval: 300
+  exploration_initial_eps: 0.1
+  exploration_final_eps: 0.1
+  expand_on_success: {eval_freq: 2000, epsilon: 0.01}
+
+# The RL Zoo's Atari settings. Choose the game with --env-kwargs game:"'Defender'"
+IncrementalAtari-v0:
+  n_timesteps: 10000000
+  policy: CnnPolicy
+  frame_stack: 4
+  buffer_size: 100000
+  learning_starts: 100000
+  target_update_interval: 1000
+  exploration_final_eps: 0.01
+  expand_at: [0.25, 0.5, 0.75]

@@ -1,0 +1,51 @@
+# Shared by the Rainbow agents.
+
+default:
+  n_timesteps: 1000000
+  policy: MlpPolicy
+
+# Standard Rainbow, with the values of the implementation that the DAE paper used.
+atari:
+  <<: &standard
+    n_timesteps: 50000000
+    policy: CnnPolicy
+    frame_stack: 4
+    learning_rate: 6.25e-5
+    buffer_size: 1000000
+    learning_starts: 20000
+    batch_size: 32
+    train_freq: 4
+    target_update_interval: 8000
+    n_steps: 3
+    noise_sigma: 0.1
+  env_wrapper: [stable_baselines3.common.atari_wrappers.AtariWrapper]
+
+IncrementalAtari-v0:
+  <<: *standard
+  expand_at: [0.25, 0.5, 0.75]
+
+# Data-efficient Rainbow (van Hasselt et al., 2019), for budgets near 100K steps.
+atari-data-efficient:
+  <<: *standard
+  env_wrapper: [stable_baselines3.common.atari_wrappers.AtariWrapper]
+  n_timesteps: 100000
+  policy_kwargs: {net_arch: [256], features_extractor_kwargs: {architecture: data-efficient}}
+  learning_rate: 1.0e-4
+  buffer_size: 100000
+  learning_starts: 1600
+  train_freq: 1
+  target_update_interval: 2000
+  n_steps: 20
+
+CartPole-v1:
+  n_timesteps: 50000
+  policy: MlpPolicy
+  policy_kwargs: {net_arch: [128, 128]}
+  learning_rate: lin_1e-3
+  batch_size: 64
+  buffer_size: 50000
+  learning_starts: 1000
+  train_freq: 2
+  target_update_interval: 200
+  v_min: 0
+  v_max: 100
