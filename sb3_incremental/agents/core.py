@@ -36,6 +36,7 @@ class AgentCore(OffPolicyAlgorithm):
     :param new_weights: How weights start after growth. ``"safe"`` keeps the growth guarantees;
         ``"paper"`` and ``"authors"`` reproduce the DAE paper's text and code.
     :param fast: Replay recorded updates and fuse Adam. False runs plain PyTorch, for debugging.
+    :param bfloat16: Run the features extractor in bfloat16 during updates. Weights, the head and acting stay float32.
     """
 
     #: The attribute of a policy that is its online network, and of that network that is its head.
@@ -69,6 +70,7 @@ class AgentCore(OffPolicyAlgorithm):
         priority_beta: float = 0.4,
         new_weights: str = "safe",
         fast: bool = True,
+        bfloat16: bool = False,
         **kwargs: Any,
     ) -> None:
         if isinstance(policy, str) and policy not in self.policy_aliases:
@@ -80,7 +82,8 @@ class AgentCore(OffPolicyAlgorithm):
                 f"Priorities need priority_exponent >= 0 and priority_beta in [0, 1]; got {priority_exponent} and {priority_beta}."
             )
         self.exploration: Exploration = make_exploration(exploration)
-        self.double_q, self.dueling, self.new_weights, self.fast = double_q, dueling, new_weights, fast
+        self.double_q, self.dueling, self.new_weights = double_q, dueling, new_weights
+        self.fast, self.bfloat16 = fast, bfloat16
         self.prioritized_replay, self.priority_exponent, self.priority_beta = (
             prioritized_replay,
             priority_exponent,
@@ -162,9 +165,9 @@ class AgentCore(OffPolicyAlgorithm):
     def _policy_kwargs(self, unlocked: Unlocked | None) -> dict[str, Any]:
         if issubclass(self.policy_class, ViewingPolicy):
             return self.policy_kwargs | {"unlocked": unlocked, "head": self._head_options()}
-        if unlocked or self._head_options():
+        if unlocked or self._head_options() or self.bfloat16:
             raise ValueError(
-                f"{self.policy_class.__name__} cannot hold a staged env or a dueling, noisy or categorical head. "
+                f"{self.policy_class.__name__} cannot take a staged env, bfloat16, or a dueling, noisy or categorical head. "
                 "Derive it from a policy in sb3_incremental.agents.policies."
             )
         return self.policy_kwargs

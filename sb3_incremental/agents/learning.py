@@ -1,17 +1,25 @@
 """The gradient update and the target network."""
 
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
 import torch as th
 from stable_baselines3.common.utils import polyak_update
+from torch import nn
 
 from sb3_incremental.agents.acting import ActingAgent
-from sb3_incremental.fast import GradientStep
+from sb3_incremental.fast import Captured, GradientStep
 from sb3_incremental.networks.noisy import noise
+from sb3_incremental.overriding import overriding
 from sb3_incremental.replay import Batch, IncrementalReplayBuffer
 from sb3_incremental.replay.any_buffer import sample_foreign
-from sb3_incremental.spaces import from_entries
+from sb3_incremental.spaces import entries, from_entries, shape_of
+
+# A burst of updates samples this many transitions at a time, if an observation has at most this many numbers.
+BURST_ROWS = 512
+BURST_MAX_FEATURES = 1024
 
 
 def _pick(outputs: th.Tensor, actions: th.Tensor) -> th.Tensor:
@@ -23,78 +31,122 @@ def _pick(outputs: th.Tensor, actions: th.Tensor) -> th.Tensor:
 class LearningAgent(ActingAgent):
     def _policy_changed(self) -> None:
         super()._policy_changed()
-        # Summed on the device, because reading a loss would make a GPU wait.
-        self._loss_sum, self._loss_count = th.zeros((), device=self.device), 0
+        self._unread_loss: th.Tensor | None = None
         self._update = GradientStep(
             self._loss, self.policy.optimizer, [self.policy], max_grad_norm=self.max_grad_norm, fast=self.fast
         )
+        self._look_ahead = Captured(
+            lambda *columns: (self._best_next(*columns),), [self.policy], self.device, self.fast
+        )
+
+    @th.no_grad()
+    def _best_next(self, next_observations: Any, next_masks: th.Tensor | None) -> th.Tensor:
+        """The target network's outputs for the best legal next action."""
+        online, target = self._online, self._target
+        with noise(online, target), self._precision(online), self._precision(target):
+            outputs = self._outputs(target, next_observations)
+            scores = self._evaluate(online, next_observations) if self.double_q else self._expected(outputs)
+        if next_masks is not None:
+            scores = scores.masked_fill(~next_masks, -th.inf)
+        return _pick(outputs, scores.argmax(dim=1))
 
     def _loss(self, *columns: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
         """The mean loss of a :class:`Batch`, and the priority of each transition."""
-        batch, online, target = Batch(*columns), self._online, self._target
-        with noise(online, target):
-            with th.no_grad():
-                next_outputs = self._outputs(target, batch.next_observations)
-                scores = (
-                    self._evaluate(online, batch.next_observations) if self.double_q else self._expected(next_outputs)
-                )
-                if batch.next_masks is not None:
-                    scores = scores.masked_fill(~batch.next_masks, -th.inf)
-                following = _pick(next_outputs, scores.argmax(dim=1))
-            self.policy.set_training_mode(True)
+        batch, online = Batch(*columns), self._online
+        following = (
+            self._best_next(batch.next_observations, batch.next_masks) if batch.best_next is None else batch.best_next
+        )
+        self.policy.set_training_mode(True)
+        with noise(online), self._precision(online):
             current = _pick(self._outputs(online, batch.observations), batch.actions)
-            self.policy.set_training_mode(False)
+        self.policy.set_training_mode(False)
         losses, priorities = self._errors(current, following, batch.rewards, batch.discounts)
-        loss = (losses if batch.weights is None else losses * batch.weights).mean()
-        self._loss_sum += loss.detach()
-        return loss, priorities
+        shares = th.full_like(losses, 1 / len(losses))
+        return th.dot(losses, shares if batch.weights is None else shares * batch.weights), priorities
+
+    def _precision(self, network: nn.Module) -> AbstractContextManager:
+        return overriding(network, uses_bfloat16=True) if self.bfloat16 else nullcontext()
 
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
         if self._update.optimizer is not self.policy.optimizer:
             self._policy_changed()
         self._update.max_grad_norm = self.max_grad_norm
-        rate = self.lr_schedule(self._current_progress_remaining)
+        rate, logger = self.lr_schedule(self._current_progress_remaining), self.logger
         for group in self.policy.optimizer.param_groups:
             group["lr"] = rate
-        for _ in range(gradient_steps):
-            self._train_once(batch_size)
-        self._n_updates += gradient_steps
-        self._loss_count += gradient_steps
-        self.logger.record("train/learning_rate", rate)
-        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
+        if gradient_steps > 1 and self._targets_are_fixed():
+            losses = (self._update(*batch)[0] for batch in self._burst(gradient_steps, batch_size))
+        else:
+            losses = (self._train_once(batch_size) for _ in range(gradient_steps))
         if self.device.type == "cpu":
-            self._record_loss()
+            logger.record("train/loss", sum(map(th.Tensor.item, losses)) / max(gradient_steps, 1))
+        else:
+            # Reading a loss would make a GPU wait, so only the last one is read, and only to be logged.
+            for loss in losses:
+                self._unread_loss = loss
+        self._n_updates += gradient_steps
+        logger.record("train/learning_rate", rate)
+        logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
 
-    def _train_once(self, batch_size: int) -> None:
-        buffer, normalizer = self.replay_buffer, self._vec_normalize_env
-        if not isinstance(buffer, IncrementalReplayBuffer):
-            assert buffer is not None
-            self._update(*self._in_network_numbering(sample_foreign(buffer, batch_size, self.gamma, normalizer)))
-            return
-        buffer.gamma = self.gamma
-        beta = 1 - (1 - self.priority_beta) * max(self._current_progress_remaining, 0)
-        slots, weights = buffer.draw(batch_size, beta)
-        _, errors = self._update(*self._in_network_numbering(buffer.gather(slots, weights, normalizer)))
-        if buffer.priorities is not None:
+    def _train_once(self, batch_size: int) -> th.Tensor:
+        batch, slots = self._sample(batch_size)
+        loss, errors = self._update(*batch)
+        buffer = self.replay_buffer
+        if isinstance(buffer, IncrementalReplayBuffer) and buffer.priorities is not None and slots is not None:
             buffer.priorities.update(slots, errors.cpu().numpy())
+        return loss
 
-    def _in_network_numbering(self, batch: Batch) -> Batch:
-        if not self._view.hides_actions:
-            return batch
-        masks = None if batch.next_masks is None else batch.next_masks[:, self._view.actions]
-        return batch._replace(actions=self._view.rows[batch.actions], next_masks=masks)
+    def _targets_are_fixed(self) -> bool:
+        """Whether one update has no effect on the batch and the targets of the next, and batches are small."""
+        n_features = sum(np.prod(shape_of(space)) for space in entries(self.observation_space).values())
+        is_plain = not (self.double_q or self.prioritized_replay or "noise_sigma" in self._head_options())
+        is_ours = isinstance(self.replay_buffer, IncrementalReplayBuffer)
+        return self.fast and self.device.type == "cpu" and is_plain and is_ours and n_features <= BURST_MAX_FEATURES
+
+    def _burst(self, gradient_steps: int, batch_size: int) -> Iterator[Batch]:
+        """Batches that are sampled, and passed through the target network, several at a time."""
+        together = max(BURST_ROWS // batch_size, 1)
+        for done in range(0, gradient_steps, together):
+            many, _ = self._sample(min(together, gradient_steps - done) * batch_size)
+            (best_next,) = self._look_ahead(many.next_observations, many.next_masks)
+            many = many._replace(next_observations=None, next_masks=None, best_next=best_next.numpy())
+            for start in range(0, len(many.actions), batch_size):
+                yield many.rows(slice(start, start + batch_size))
+
+    def _sample(self, batch_size: int) -> tuple[Batch, np.ndarray | None]:
+        """A batch with the network's numbering of actions, and its slots if the buffer is ours."""
+        buffer, slots = self.replay_buffer, None
+        if isinstance(buffer, IncrementalReplayBuffer):
+            buffer.gamma = self.gamma
+            beta = 1 - (1 - self.priority_beta) * max(self._current_progress_remaining, 0)
+            slots, weights = buffer.draw(batch_size, beta)
+            batch = buffer.gather(slots, weights, self._vec_normalize_env)
+        else:
+            assert buffer is not None
+            batch = sample_foreign(buffer, batch_size, self.gamma, self._vec_normalize_env)
+        if self._view.hides_actions:
+            masks = None if batch.next_masks is None else batch.next_masks[:, self._view.actions]
+            batch = batch._replace(actions=self._view.rows[batch.actions], next_masks=masks)
+        return batch, slots
 
     def _record_loss(self) -> None:
-        if self._loss_count:
-            self.logger.record("train/loss", self._loss_sum.item() / self._loss_count)
-            self._loss_sum.zero_()
-            self._loss_count = 0
+        if self._unread_loss is not None:
+            self.logger.record("train/loss", self._unread_loss.item())
+            self._unread_loss = None
 
     def _on_step(self) -> None:
         self._n_calls += 1
         if self._n_calls % max(self.target_update_interval // self.n_envs, 1) == 0:
-            polyak_update(self._online.parameters(), self._target.parameters(), self.tau)
-            polyak_update(self.batch_norm_stats, self.batch_norm_stats_target, 1.0)
+            self._copy_to_target()
+
+    @th.no_grad()
+    def _copy_to_target(self) -> None:
+        online, target = list(self._online.parameters()), list(self._target.parameters())
+        if self.tau == 1:
+            th._foreach_copy_(target, online)
+        else:
+            th._foreach_lerp_(target, online, self.tau)
+        polyak_update(self.batch_norm_stats, self.batch_norm_stats_target, 1.0)
 
     def _td_targets(
         self,
@@ -108,11 +160,8 @@ class LearningAgent(ActingAgent):
         """One-step targets of some envs' last transitions. NaN where no next action is known to be legal."""
         # Padded to a power of two, so that a few recordings serve any number of envs.
         padded = envs.take(np.arange(1 << (len(envs) - 1).bit_length()), mode="wrap")
-        values = (
-            self._target_values(from_entries({key: part[padded] for key, part in next_observations.items()}))[0]
-            .cpu()
-            .numpy()[: len(envs)]
-        )
+        (outputs,) = self._target_values(from_entries({key: part[padded] for key, part in next_observations.items()}))
+        values = outputs.cpu().numpy()[: len(envs)]
         if next_masks is not None:
             values = np.where(next_masks[envs][:, self._view.actions], values, np.nan)
         terminated = [dones[env] and not infos[env].get("TimeLimit.truncated") for env in envs]

@@ -10,7 +10,7 @@ import torch as th
 from gymnasium import spaces
 from sb3_contrib.qrdqn import policies as quantile_policies
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.preprocessing import preprocess_obs
+from stable_baselines3.common.preprocessing import is_image_space, preprocess_obs
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, NatureCNN
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from stable_baselines3.dqn import policies as dqn_policies
@@ -25,6 +25,7 @@ from sb3_incremental.spaces import entries, from_entries
 class _ViewingNetwork(BasePolicy):
     """Takes the env's observations, and has outputs for the unlocked actions."""
 
+    uses_bfloat16 = False
     view: View
     features_dim: int
     net_arch: list[int]
@@ -32,23 +33,31 @@ class _ViewingNetwork(BasePolicy):
 
     def extract_features(self, obs: PyTorchObs, features_extractor: BaseFeaturesExtractor) -> th.Tensor:
         parts = entries(self.view(obs))
-        if self.reads_channels_last:
-            parts = {key: _channels_last(part) for key, part in parts.items()}
-        return features_extractor(
-            preprocess_obs(from_entries(dict(parts)), self.observation_space, self.normalize_images)
+        inputs = from_entries(
+            {key: self._preprocess(parts[key], space) for key, space in entries(self.observation_space).items()}
         )
+        if not self.uses_bfloat16:
+            return features_extractor(inputs)
+        with th.autocast(self.device.type, th.bfloat16, cache_enabled=False):
+            return features_extractor(inputs).float()
 
-    @property
-    def reads_channels_last(self) -> bool:
-        """Convolutions train faster in that layout, but custom extractors may call ``view`` on their activations."""
-        return type(self.features_extractor).__module__.startswith(("stable_baselines3.", "sb3_incremental."))
+    def _preprocess(self, values: th.Tensor, space: spaces.Space) -> Any:
+        if isinstance(space, spaces.Discrete):
+            # SB3's one_hot reads the values back to check them, which a recording cannot repeat.
+            return th.zeros(len(values), int(space.n), device=values.device).scatter_(
+                1, values.long().reshape(-1, 1), 1.0
+            )
+        # Convolutions train faster channels-last, but a custom extractor may call view() on its activations.
+        if values.ndim == 4 and type(self.features_extractor).__module__.startswith(
+            ("stable_baselines3.", "sb3_incremental.")
+        ):
+            values = values.contiguous(memory_format=th.channels_last)
+        if values.dtype == th.uint8 and self.normalize_images and is_image_space(space):
+            return values.to(th.bfloat16 if self.uses_bfloat16 else th.float32).div_(255)
+        return preprocess_obs(values, space, self.normalize_images)
 
     def _make_head(self, **options: Any) -> nn.Sequential:
         return make_head(self.features_dim, len(self.view.actions), self.net_arch, self.activation_fn, **options)
-
-
-def _channels_last(values: th.Tensor) -> th.Tensor:
-    return values.contiguous(memory_format=th.channels_last) if values.ndim == 4 else values
 
 
 class QNetwork(_ViewingNetwork, dqn_policies.QNetwork):

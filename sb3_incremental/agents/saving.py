@@ -29,7 +29,7 @@ SelfAgent = TypeVar("SelfAgent", bound="IncrementalAgent")
 VERSIONED = ("grown_at", "env_stage", "_unlocked", "_frame_stack", "_schedule_steps", "_trained_normalized")
 #: Attributes that are rebuilt on loading.
 DERIVED = (
-    *("exploration", "_view", "_values", "_values_to_act", "_target_values", "_update", "_loss_sum", "_loss_count"),
+    *("exploration", "_view", "_values", "_values_to_act", "_target_values", "_update", "_look_ahead", "_unread_loss"),
     *(
         "_predict_rng",
         "_episode_steps",

@@ -6,7 +6,6 @@ from typing import Any
 import torch as th
 from torch import nn
 from torch.optim import Optimizer
-from torch.optim.adam import adam
 
 from sb3_incremental.fast.captured import Captured
 from sb3_incremental.fast.tape import Outputs
@@ -86,9 +85,11 @@ class GradientStep:
         self._rate = th.zeros((), device=self._device)
         self._last_rate = None
         if self._fused:
-            for parameter in self._parameters:
-                state = optimizer.state[parameter]
-                state["step"] = state.get("step", th.zeros(())).to(self._device, th.float32, copy=True)
+            states = [optimizer.state[parameter] for parameter in self._parameters]
+            # Views of one vector, so that one addition counts them all.
+            self._steps = th.tensor([float(state.get("step", 0)) for state in states], device=self._device)
+            for parameter, state, step in zip(self._parameters, states, self._steps, strict=True):
+                state["step"] = step
                 for name in ADAM_MOMENTS:
                     state[name] = state[name].clone() if name in state else th.zeros_like(parameter)
         self._young = YoungWeights(optimizer)
@@ -119,10 +120,13 @@ class GradientStep:
         if self.max_grad_norm is None:
             return None
         if self._device.type == "cpu":
-            norms = [th.linalg.vector_norm(gradient) for gradient in gradients]
+            squares = th.empty(len(gradients))
+            for gradient, square in zip(gradients, squares, strict=True):
+                th.dot(gradient.view(-1), gradient.view(-1), out=square)
+            norm = squares.sum().sqrt_()
         else:
-            norms = list(th._foreach_norm(gradients))
-        return th.linalg.vector_norm(th.stack(norms)).add_(1e-6).div_(self.max_grad_norm).clamp_(min=1.0)
+            norm = th.linalg.vector_norm(th.stack(th._foreach_norm(gradients)))
+        return norm.div_(th.full_like(norm, self.max_grad_norm)).clamp_(min=1.0)
 
     def _fused_adam(self, gradients: dict[th.Tensor, th.Tensor], excess: th.Tensor | None) -> None:
         group = self.optimizer.param_groups[0]
@@ -131,18 +135,10 @@ class GradientStep:
         means, squares, steps = (
             [self.optimizer.state[key][name] for key in gradients] for name in (*ADAM_MOMENTS, "step")
         )
-        adam(
-            list(gradients),
-            list(gradients.values()),
-            means,
-            squares,
-            [],
-            steps,
-            fused=True,
-            grad_scale=excess,
-            lr=self._rate,
-            beta1=group["betas"][0],
-            beta2=group["betas"][1],
-            amsgrad=False,
-            **{name: group[name] for name in ("eps", "weight_decay", "decoupled_weight_decay", "maximize")},
-        )
+        for counter in [self._steps] if len(steps) == len(self._steps) else steps:
+            counter += th.ones_like(counter)
+        fused = th._fused_adamw_ if group["decoupled_weight_decay"] else th._fused_adam_
+        options = {name: group[name] for name in ("eps", "weight_decay", "amsgrad", "maximize")}
+        beta1, beta2 = group["betas"]
+        tensors = list(gradients), list(gradients.values()), means, squares, [], steps
+        fused(*tensors, lr=self._rate, beta1=beta1, beta2=beta2, grad_scale=excess, **options)

@@ -9,19 +9,20 @@ from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from sb3_incremental.fast.kernels import Kernel, bind
+from sb3_incremental.fast.kernels import Call, Kernel, bind
 
 Outputs = tuple[th.Tensor, ...]
 
 DEPENDS_ON_VALUES = {th.Tag.data_dependent_output, th.Tag.dynamic_output_shape}
-FIXED_OUTPUT = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
+IGNORES_VALUES = {"ones_like", "zeros_like", "full_like", "new_ones", "new_zeros"}
+UNINITIALISED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 
 
 class Tape:
     """Calls ``function`` on fixed input tensors: once for real, and from then on by replay.
 
-    A replay skips Python, autograd and allocation, and has no views to make: they still alias
-    the tensors that they were made from. It overwrites the outputs of the call before.
+    A replay skips Python and autograd, and has no views to make: they still alias the tensors
+    that they were made from. It overwrites the outputs of the call before.
     """
 
     def __init__(self, function: Callable[[list[th.Tensor]], Outputs], examples: list[np.ndarray]) -> None:
@@ -32,38 +33,55 @@ class Tape:
         self._kernels: list[Kernel] | None = None
 
     def __call__(self, values: list[np.ndarray]) -> Outputs:
-        for array, value in zip(self._arrays, values, strict=True):
-            array[...] = value
-        if self._outputs is None:
-            with _Recorder() as recorder:
-                self._outputs = self._function(self._inputs)
-            self._kernels = recorder.kernels if recorder.repeatable else None
-        elif self._kernels is None:
-            return self._function(self._inputs)
-        else:
+        for number, array in enumerate(self._arrays):
+            array[...] = values[number]
+        if self._kernels is not None:
             for kernel in self._kernels:
                 kernel()
-        return self._outputs
+        elif self._outputs is None:
+            with _Recorder() as recorder:
+                self._outputs = self._function(self._inputs)
+            if recorder.repeatable:
+                shown = _storages(self._outputs)
+                self._kernels = [bind(call, not shown & _storages(call.outputs)) for call in _varying(recorder.calls)]
+        else:
+            return self._function(self._inputs)
+        return self._outputs  # type: ignore[return-value]
 
 
 class _Recorder(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
-        self.kernels: list[Kernel] = []
+        self.calls: list[Call] = []
         self.repeatable = True
 
     def __torch_dispatch__(self, op: OpOverload, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
         if DEPENDS_ON_VALUES & set(op.tags):
             self.repeatable = False
         result = op(*args, **(kwargs or {}))
-        if not self.repeatable or th.Tag.inplace_view in op.tags or op.overloadpacket.__name__ in FIXED_OUTPUT:
-            return result
-        # Aliases keep today's shapes and strides, and know nothing of autograd.
-        args, kwargs, aliases = tree_map_only(th.Tensor, th.Tensor.detach, (args, kwargs or {}, result))
-        outputs = list(aliases) if isinstance(aliases, tuple | list) else [aliases]
-        if op._schema.is_mutable or _storages(outputs) - _storages((args, kwargs)):
-            self.kernels.append(bind(op, args, kwargs, outputs))
+        if self.repeatable and th.Tag.inplace_view not in op.tags and op.overloadpacket.__name__ not in UNINITIALISED:
+            # Aliases keep today's shapes and strides, and know nothing of autograd.
+            args, kwargs, aliases = tree_map_only(th.Tensor, th.Tensor.detach, (args, kwargs or {}, result))
+            outputs = list(aliases) if isinstance(aliases, tuple | list) else [aliases]
+            is_view = not op._schema.is_mutable and _storages(outputs) <= _storages((args, kwargs))
+            if not is_view:
+                self.calls.append(Call(op, args, kwargs, outputs))
         return result
+
+
+def _varying(calls: list[Call]) -> list[Call]:
+    """The calls whose results can differ from those of the first run."""
+    overwritten = _storages([call.written() for call in calls])
+    constants: set[int] = set()
+    varying = []
+    for call in calls:
+        reads = set() if call.op.overloadpacket.__name__ in IGNORES_VALUES else _storages((call.args, call.kwargs))
+        is_pure = not call.op._schema.is_mutable and th.Tag.nondeterministic_seeded not in call.op.tags
+        if is_pure and reads <= constants and not overwritten & _storages(call.outputs):
+            constants |= _storages(call.outputs)
+        else:
+            varying.append(call)
+    return varying
 
 
 def _storages(tree: Any) -> set[int]:

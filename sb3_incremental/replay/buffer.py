@@ -24,6 +24,7 @@ class Batch(NamedTuple):
     :param discounts: γ to the power of the steps taken, or 0 after a termination.
     :param weights: Each transition's factor in the loss, or None if all are 1.
     :param next_masks: The legal actions in the next state, or None if all are.
+    :param best_next: Stands in for ``next_observations`` once the target network has been through them.
     """
 
     observations: Any
@@ -33,6 +34,19 @@ class Batch(NamedTuple):
     next_observations: Any
     weights: Any = None
     next_masks: Any = None
+    best_next: Any = None
+
+    def rows(self, index: slice) -> "Batch":
+        return Batch(
+            *[
+                {key: part[index] for key, part in column.items()}
+                if isinstance(column, dict)
+                else None
+                if column is None
+                else column[index]
+                for column in self
+            ]
+        )
 
 
 def check_memory(buffer_size: int, observation_space: spaces.Space, frame_stack: int, already_held: float = 0) -> int:
@@ -153,7 +167,7 @@ class IncrementalReplayBuffer(ReplayBuffer):
     def gather(self, slots: np.ndarray, weights: np.ndarray | None = None, env: VecNormalize | None = None) -> Batch:
         """The n-step transitions that start in these slots."""
         last, rewards, discounts = self._returns(slots, env)
-        discounts = discounts * self._continues(last)
+        discounts = self._continues(last) * discounts
         observations, next_observations = self._observations(slots, last, env)
         masks = None
         if self.next_masks is not None:
