@@ -93,7 +93,9 @@ def make_env(workload, is_ours):
 
 
 def measure(name, contender, device, scale):
-    """Seconds for the first stretch, with any recording or compiling, and for the timed one, and the latter's updates."""
+    """Seconds for the first stretch, with any recording or compiling, and for the timed one, and the latter's
+    updates.
+    """
     import torch as th
 
     workload, (class_name, _, variant) = WORKLOADS[name], contender.partition(" ")
@@ -159,7 +161,8 @@ def measure_replay():
         for step in range(size + 1000):
             model.replay_buffer.add(*played[step % len(played)])
         lines.append(
-            f"Atari buffer of {size:,}: {(memory() - before) / 1e9:.2f} GB, {(memory() - before) / size:.0f} bytes a transition"
+            f"Atari buffer of {size:,}: {(memory() - before) / 1e9:.2f} GB, "
+            f"{(memory() - before) / size:.0f} bytes a transition"
         )
     times = np.array(
         [
@@ -173,7 +176,8 @@ def measure_replay():
     )
     before = memory()
     lines.append(
-        f"Growing 4 actions with 1M Atari transitions: {timed(model.next_stage):.2f} s, {(memory() - before) / 1e6:+.0f} MB"
+        f"Growing 4 actions with 1M Atari transitions: {timed(model.next_stage):.2f} s, "
+        f"{(memory() - before) / 1e6:+.0f} MB"
     )
     models.clear()
 

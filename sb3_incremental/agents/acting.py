@@ -41,7 +41,10 @@ class ActingAgent(AgentCore):
             return self._evaluate(self._online, observations), features[0]
 
     def q_values(self, observation: Observation) -> np.ndarray:
-        """Expected action values with noise off, of shape ``(batch, unlocked actions)``. Columns are in the env's order."""
+        """Expected action values with noise off, of shape ``(batch, unlocked actions)``.
+
+        Columns are in the env's order.
+        """
         return self._values(self._as_batch(observation)[0])[0].cpu().numpy().copy()
 
     def predict(
@@ -70,7 +73,9 @@ class ActingAgent(AgentCore):
         rows = best_actions(values, masks)
         if epsilon > 0:
             rng = self._predict_rng
-            rows = np.where(rng.random(len(rows)) < epsilon, random_actions(rng, *values.shape, masks), rows)
+            rows = np.where(
+                rng.random(len(rows)) < epsilon, random_actions(rng, len(rows), values.shape[1], masks), rows
+            )
         actions = self._view.actions[rows]
         return actions if is_batch else actions.squeeze(axis=0)
 
@@ -103,7 +108,8 @@ class ActingAgent(AgentCore):
                 is_batch = True
             else:
                 raise ValueError(
-                    f"Unexpected observation shape {part.shape}: {describe(key)} has shape {shape}. If the env has grown, call expand(env)."
+                    f"Unexpected observation shape {part.shape}: {describe(key)} has shape {shape}. "
+                    "If the env has grown, call expand(env)."
                 )
             parts[key] = part
         return from_entries(parts), is_batch

@@ -79,7 +79,8 @@ class AgentCore(OffPolicyAlgorithm):
             raise unknown("new_weights", new_weights, NEW_WEIGHTS)
         if not (priority_exponent >= 0 and 0 <= priority_beta <= 1):
             raise ValueError(
-                f"Priorities need priority_exponent >= 0 and priority_beta in [0, 1]; got {priority_exponent} and {priority_beta}."
+                "Priorities need priority_exponent >= 0 and priority_beta in [0, 1]; "
+                f"got {priority_exponent} and {priority_beta}."
             )
         self.exploration: Exploration = make_exploration(exploration)
         self.double_q, self.dueling, self.new_weights = double_q, dueling, new_weights
@@ -155,7 +156,7 @@ class AgentCore(OffPolicyAlgorithm):
         elif self.prioritized_replay:
             raise ValueError(
                 f"prioritized_replay does not work with {self.replay_buffer_class.__name__}. Leave out one of the two."
-            )  # type: ignore[union-attr]
+            )
         else:
             with overriding(self, policy_kwargs=policy_kwargs):
                 super()._setup_model()
@@ -167,7 +168,8 @@ class AgentCore(OffPolicyAlgorithm):
             return self.policy_kwargs | {"unlocked": unlocked, "head": self._head_options()}
         if unlocked or self._head_options() or self.bfloat16:
             raise ValueError(
-                f"{self.policy_class.__name__} cannot take a staged env, bfloat16, or a dueling, noisy or categorical head. "
+                f"{self.policy_class.__name__} cannot take a staged env, bfloat16, or a dueling, "
+                "noisy or categorical head. "
                 "Derive it from a policy in sb3_incremental.agents.policies."
             )
         return self.policy_kwargs

@@ -12,7 +12,7 @@ from sb3_incremental.agents.policies import COUNTERPARTS
 from sb3_incremental.agents.saving import IncrementalAgent
 
 
-class IncrementalDQN(IncrementalAgent, DQN):  # type: ignore[misc]
+class IncrementalDQN(IncrementalAgent, DQN):
     """SB3's ``DQN``, with the extra arguments of :class:`AgentCore`."""
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {

@@ -20,7 +20,7 @@ from sb3_incremental.growth.layers import transplant
 from sb3_incremental.growth.observations import carry_statistics, pad_entry, probe_observations
 from sb3_incremental.growth.optimizers import grow_optimizer
 from sb3_incremental.growth.view import View
-from sb3_incremental.replay.any_buffer import cut_episodes, grown_buffer
+from sb3_incremental.replay.any_buffer import grown_buffer
 from sb3_incremental.spaces import entries, from_entries
 
 SelfAgent = TypeVar("SelfAgent", bound="GrowingAgent")
@@ -63,7 +63,8 @@ class GrowingAgent(CollectingAgent):
             raise GrowthError("Only one of the old and the new env is under VecNormalize. Wrap them alike.")
         if self.env is None and (self._trained_normalized or unwrap_vec_normalize(new_env) is not None):
             raise GrowthError(
-                "Growing under VecNormalize needs the old statistics. Load the model with env=VecNormalize.load(path, old_env)."
+                "Growing under VecNormalize needs the old statistics. "
+                "Load the model with env=VecNormalize.load(path, old_env)."
             )
         plan = read_plan(new_env)
         for env_stage in range(plan.n_stages):
@@ -79,7 +80,8 @@ class GrowingAgent(CollectingAgent):
         """Grow to the next stage of a staged env. Episodes under way are cut short."""
         if self.env is None or not self.stages_left:
             raise GrowthError(
-                "The env has no further stage. Stage it with ExpandingActions or ExpandingObservations, or call expand(env)."
+                "The env has no further stage. Stage it with ExpandingActions or ExpandingObservations, "
+                "or call expand(env)."
             )
         self._grow(self.env, find_growth(self, self), self.env_stage + 1)
 
@@ -95,7 +97,8 @@ class GrowingAgent(CollectingAgent):
             or plan.unlocked(stage, vec_env.observation_space) != self._unlocked
         ):
             raise ValueError(
-                f"Stage {stage} of this env does not unlock what the model holds. Give it the training env's groups, or call expand(env)."
+                f"Stage {stage} of this env does not unlock what the model holds. Give it the training env's groups, "
+                "or call expand(env)."
             )
         vec_env.env_method("set_stage", stage)
 
@@ -105,8 +108,7 @@ class GrowingAgent(CollectingAgent):
         check_same_spaces(env, self.observation_space, self.action_space)
         self.sync_stage(env)
         super().set_env(env, force_reset)
-        if force_reset and self._is_learning:
-            cut_episodes(self.replay_buffer)  # type: ignore[arg-type]
+        if force_reset:
             self._restart_episodes()
 
     def _setup_model(self) -> None:
@@ -134,13 +136,16 @@ class GrowingAgent(CollectingAgent):
         # Everything that can fail builds new objects, and touches nothing of the model's.
         unlocked = read_plan(env).unlocked(env_stage, env.observation_space)
         inner = growth.seen_through(self._view, View(env.observation_space, env.action_space, unlocked))
-        policy = self.policy_class(
-            env.observation_space, env.action_space, self.lr_schedule, **self._policy_kwargs(unlocked)
-        ).to(self.device)
-        features = self._transplant_into(policy, inner)
+        with th.random.fork_rng(devices=[]):
+            th.default_generator.manual_seed((th.initial_seed() + self.stage + 1) % 2**63)
+            kwargs = self._policy_kwargs(unlocked)
+            policy = self.policy_class(env.observation_space, env.action_space, self.lr_schedule, **kwargs).to(
+                self.device
+            )
+            features = self._transplant_into(policy, inner)
+            exploration = copy.copy(self.exploration)
+            exploration.grow(inner.actions, features)
         self._check_values_kept(policy, growth, inner)
-        exploration = copy.copy(self.exploration)
-        exploration.grow(inner.actions, features)
         frame_stack, buffer = count_stacked_frames(env), self.replay_buffer
         if buffer is not None and env is not self.env:
             buffer = grown_buffer(buffer, growth, env, frame_stack) if env.num_envs == self.n_envs else None
@@ -148,32 +153,36 @@ class GrowingAgent(CollectingAgent):
         normalizer = unwrap_vec_normalize(env)
         if self._vec_normalize_env is not None and normalizer is not None:
             carry_statistics(self._vec_normalize_env, normalizer, growth, self._view)
-        if buffer is not None:
-            cut_episodes(buffer)
-        is_same_env = env is self.env
-        self.env, self._vec_normalize_env, self._frame_stack = env, normalizer, frame_stack
-        self.observation_space, self.action_space = env.observation_space, env.action_space  # type: ignore[assignment]
         self.policy, self.replay_buffer, self.exploration = policy, buffer, exploration
         self.grown_at, self.env_stage, self._unlocked = [*self.grown_at, self.num_timesteps], env_stage, unlocked
+        self._vec_normalize_env, self._frame_stack = normalizer, frame_stack
+        self._carry_on_in(env)
+
+    def _carry_on_in(self, env: VecEnv) -> None:
+        """Bring all that depends on the policy or the env up to date, and start new episodes."""
+        is_new_env, self.env = env is not self.env, env
+        self.observation_space, self.action_space = env.observation_space, env.action_space  # type: ignore[assignment]
         self._create_aliases()  # type: ignore[attr-defined]
-        self.batch_norm_stats, self.batch_norm_stats_target = (
-            get_parameters_by_name(net, ["running_"]) for net in (self._online, self._target)
-        )
+        self.batch_norm_stats = get_parameters_by_name(self._online, ["running_"])
+        self.batch_norm_stats_target = get_parameters_by_name(self._target, ["running_"])
         self._policy_changed()
         if env.num_envs != self.n_envs:
             self.n_envs = env.num_envs
-            self.set_exploration(exploration, keep_state=True)
-        if buffer is None:
+            self.set_exploration(self.exploration, keep_state=True)
+        if self.replay_buffer is None:
             self._setup_buffer()
-        if not is_same_env and self.seed is not None:
+        if is_new_env and self.seed is not None:
             env.seed(self.seed + self.stage * self.n_envs)
         self.sync_stage(env)
-        if is_same_env and self._is_learning:
+        if self._is_learning and not is_new_env:
             self._sync_evaluation_envs()
         self._restart_episodes()
 
     def _transplant_into(self, policy: BasePolicy, growth: Growth) -> Placement:
-        """Fill a fresh policy with this one's weights and optimiser state. Returns the placement of the extracted features."""
+        """Fill a fresh policy with this one's weights and optimiser state.
+
+        Returns the placement of the extracted features.
+        """
         online, target = getattr(policy, self.network_name), getattr(policy, f"{self.network_name}_target")
         for old, new in ((self._online, online), (self._target, target)):
             readers, features = trace_extractor(old.features_extractor, new.features_extractor, growth)

@@ -1,5 +1,6 @@
 """The gradient update and the target network."""
 
+import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -98,7 +99,7 @@ class LearningAgent(ActingAgent):
 
     def _targets_are_fixed(self) -> bool:
         """Whether one update has no effect on the batch and the targets of the next, and batches are small."""
-        n_features = sum(np.prod(shape_of(space)) for space in entries(self.observation_space).values())
+        n_features = sum(math.prod(shape_of(space)) for space in entries(self.observation_space).values())
         is_plain = not (self.double_q or self.prioritized_replay or "noise_sigma" in self._head_options())
         is_ours = isinstance(self.replay_buffer, IncrementalReplayBuffer)
         return self.fast and self.device.type == "cpu" and is_plain and is_ours and n_features <= BURST_MAX_FEATURES
@@ -141,7 +142,8 @@ class LearningAgent(ActingAgent):
 
     @th.no_grad()
     def _copy_to_target(self) -> None:
-        online, target = list(self._online.parameters()), list(self._target.parameters())
+        online: list[th.Tensor] = list(self._online.parameters())
+        target: list[th.Tensor] = list(self._target.parameters())
         if self.tau == 1:
             th._foreach_copy_(target, online)
         else:

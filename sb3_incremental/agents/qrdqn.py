@@ -12,7 +12,7 @@ from sb3_incremental.agents.policies import COUNTERPARTS
 from sb3_incremental.agents.saving import IncrementalAgent
 
 
-class IncrementalQRDQN(IncrementalAgent, QRDQN):  # type: ignore[misc]
+class IncrementalQRDQN(IncrementalAgent, QRDQN):
     """sb3-contrib's ``QRDQN``, with the extra arguments of :class:`AgentCore`."""
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {

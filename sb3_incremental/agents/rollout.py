@@ -105,6 +105,8 @@ class CollectingAgent(LearningAgent):
     def _restart_episodes(self) -> None:
         """Reset the env in mid-training, or have the next ``learn`` do it."""
         self._last_obs = None
+        if self.replay_buffer is not None:
+            cut_episodes(self.replay_buffer)
         if self._is_learning:
             assert self.env is not None
             self._last_obs = self.env.reset()  # type: ignore[assignment]
@@ -222,7 +224,8 @@ class CollectingAgent(LearningAgent):
             return None
         if not isinstance(buffer, IncrementalReplayBuffer):
             raise ValueError(
-                f"{type(buffer).__name__} cannot keep the env's action masks out of the targets. Leave out replay_buffer_class."
+                f"{type(buffer).__name__} cannot keep the env's action masks out of the targets. "
+                "Leave out replay_buffer_class."
             )
         masks = np.zeros((self.n_envs, self.action_space.n), bool)
         masks[:, self._view.actions] = True if self._masks is None else self._masks
@@ -241,7 +244,9 @@ class CollectingAgent(LearningAgent):
 
 
 def _with_last_observations(new_obs: Any, ended: np.ndarray, infos: list[dict[str, Any]]) -> Any:
-    """The entries of the next observations, where ended episodes have their last one and not the next episode's first."""
+    """The entries of the next observations, where ended episodes have their last one and not the next
+    episode's first.
+    """
     if len(ended) == 0:
         return entries(new_obs)
     parts = {key: part.copy() for key, part in entries(new_obs).items()}

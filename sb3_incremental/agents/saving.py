@@ -65,7 +65,7 @@ class IncrementalAgent(GrowingAgent):
             del self.incremental
 
     @classmethod
-    def load(cls: type[SelfAgent], path: File, env: GymEnv | None = None, *args: Any, **kwargs: Any) -> SelfAgent:  # type: ignore[override]
+    def load(cls: type[SelfAgent], path: File, env: GymEnv | None = None, *args: Any, **kwargs: Any) -> SelfAgent:
         """Load a model of ours, or one saved by the SB3 parent. Keyword arguments replace saved ones, as in SB3."""
         saved = cls._peek(path)
         if env is not None:
@@ -92,7 +92,10 @@ class IncrementalAgent(GrowingAgent):
 
     @classmethod
     def _peek(cls, path: File) -> dict[str, Any]:
-        """The saved values, with only the spaces and the policy class unpickled. Refuses a file that cannot be loaded."""
+        """The saved values, with only the spaces and the policy class unpickled.
+
+        Refuses a file that cannot be loaded.
+        """
         with _reading(path, "zip") as file:
             try:
                 with zipfile.ZipFile(file) as archive:
@@ -121,7 +124,7 @@ class IncrementalAgent(GrowingAgent):
             self._adopt_parent_model()
         if self._is_loading:
             self.exploration = make_exploration(state and state["exploration"])
-            self._episode_steps = np.array(state and state["episode_steps"] or [0] * self.n_envs)
+            self._episode_steps = np.array((state and state["episode_steps"]) or [0] * self.n_envs)
         super()._setup_model()
         if state is not None:
             self.exploration.set_counters(state["exploration_counters"])
@@ -151,12 +154,16 @@ class IncrementalAgent(GrowingAgent):
             write_buffer(self.replay_buffer, file)
 
     def load_replay_buffer(self, path: File, truncate_last_traj: bool = True) -> None:
-        """Load a replay file of ours or of SB3's. One that does not fit the model is refused, and the old buffer stays."""
+        """Load a replay file of ours or of SB3's.
+
+        One that does not fit the model is refused, and the old buffer stays.
+        """
         with _reading(path, "pkl") as file:
             buffer = read_buffer(file, self, self._make_buffer)
         if (self._view.rows[buffer.actions[: buffer.size()]] < 0).any():
             raise ValueError(
-                "The replay file is from a later stage: it holds actions that are still locked. Load the model saved with it."
+                "The replay file is from a later stage: it holds actions that are still locked. "
+                "Load the model saved with it."
             )
         if isinstance(buffer, HerReplayBuffer):
             buffer.set_env(self.env)  # type: ignore[arg-type]

@@ -16,7 +16,8 @@ class _Trigger(BaseCallback):
     def _init_callback(self) -> None:
         if not isinstance(self.model, IncrementalAgent):
             raise TypeError(
-                f"{type(self).__name__} needs an agent that can grow, such as IncrementalDQN, not {type(self.model).__name__}."
+                f"{type(self).__name__} needs an agent that can grow, such as IncrementalDQN, "
+                f"not {type(self.model).__name__}."
             )
 
 
@@ -85,7 +86,8 @@ class ExpandOnSuccess(_Trigger):
             raise ValueError("The evaluation env is not staged. Wrap it as the training env is wrapped.")
         if np.ndim(self.reward_threshold) and np.size(self.reward_threshold) != self._n_stages:  # type: ignore[arg-type]
             raise ValueError(
-                f"reward_threshold needs one value for each of the {self._n_stages} stages; got {self.reward_threshold}."
+                f"reward_threshold needs one value for each of the {self._n_stages} stages; "
+                f"got {self.reward_threshold}."
             )
         if self.model.seed is not None:
             self.eval_env.seed(self.model.seed + 1_000_000 + self.model.num_timesteps)

@@ -23,7 +23,9 @@ V0_AND_V5_STICKINESS = 0.25
 
 
 def find_game(name: str) -> tuple[str, float]:
-    """The ROM behind ``Boxing``, ``chopper_command``, ``ALE/Boxing-v5`` and the like, and the id's sticky-action probability."""
+    """The ROM behind ``Boxing``, ``chopper_command``, ``ALE/Boxing-v5`` and the like, and the id's sticky-
+    action probability.
+    """
     stem, version = re.fullmatch(r"(?:ALE/)?(.*?)(?:NoFrameskip|Deterministic)?(?:-v([045]))?", name).groups()  # type: ignore[union-attr]
     by_plain_name = {rom.replace("_", ""): rom for rom in roms.get_all_rom_ids()}
     rom = by_plain_name.get(re.sub(r"[\s_]", "", stem.lower()))
@@ -52,7 +54,7 @@ def _wrapped_game(game: str, evaluation: bool, render_mode: str | None) -> gym.E
         frameskip=1,
         repeat_action_probability=stickiness,
         max_num_frames_per_episode=MAX_FRAMES,
-        render_mode=render_mode,  # type: ignore[arg-type]
+        render_mode=render_mode,
     )
     return AtariWrapper(Monitor(emulator), terminal_on_life_loss=not evaluation, clip_reward=not evaluation)
 
@@ -68,6 +70,12 @@ class IncrementalAtariEnv(ExpandingActions):
         env = _wrapped_game(game, evaluation, render_mode)
         _check_full_action_set(game, int(env.action_space.n))  # type: ignore[attr-defined]
         super().__init__(env, action_groups(group_seed))
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        if seed is not None:
+            # A seed asks for a new game, where SB3's wrapper would go on with the next life.
+            self.set_wrapper_attr("was_real_done", True)
+        return super().reset(seed=seed, options=options)
 
 
 def make_atari_vec_env(

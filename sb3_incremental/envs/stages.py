@@ -58,7 +58,8 @@ class Staged:
     def check_unlocked(self, action: Any) -> None:
         if self.plan.actions is not None and self.plan.actions[action] > self.stage:
             raise ValueError(
-                f"Action {action} is locked until stage {self.plan.actions[action]}, and this env is at stage {self.stage}. "
+                f"Action {action} is locked until stage {self.plan.actions[action]}, "
+                f"and this env is at stage {self.stage}. "
                 "Call model.sync_stage(env) before using the env outside training."
             )
 

@@ -55,7 +55,7 @@ class ExpandingActions(_StagingWrapper):
     :param groups: ``groups[k]`` lists the actions that stage k unlocks.
     """
 
-    action_space: Unlockable
+    action_space: Unlockable  # type: ignore[override]
 
     def __init__(self, env: gym.Env, groups: Sequence[Sequence[int]]) -> None:
         if not isinstance(env.action_space, spaces.Discrete):

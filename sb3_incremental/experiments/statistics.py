@@ -12,7 +12,7 @@ def interquartile_mean(scores: Any, axis: int = -1) -> Any:
 
 
 def bootstrap_interval(
-    strata: Sequence[Sequence[float]], statistic: Callable[..., Any] = interquartile_mean
+    strata: Sequence[Any], statistic: Callable[..., Any] = interquartile_mean
 ) -> tuple[float, float] | None:
     """The 95% percentile interval of a statistic of all scores, resampling the seeds within each stratum (a game, say).
 
@@ -29,9 +29,7 @@ def bootstrap_interval(
     return float(result.confidence_interval.low), float(result.confidence_interval.high)
 
 
-def with_interval(
-    strata: Sequence[Sequence[float]], statistic: Callable[..., Any] = interquartile_mean, digits: int = 1
-) -> str:
+def with_interval(strata: Sequence[Any], statistic: Callable[..., Any] = interquartile_mean, digits: int = 1) -> str:
     """For example ``-98.2 [-104.0, -95.1]``."""
     value, interval = statistic(np.concatenate(strata), axis=-1), bootstrap_interval(strata, statistic)
     return f"{value:.{digits}f}" + (f" [{interval[0]:.{digits}f}, {interval[1]:.{digits}f}]" if interval else "")

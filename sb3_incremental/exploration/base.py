@@ -13,7 +13,10 @@ STRATEGIES: dict[str, type["Exploration"]] = {}
 
 
 class Setting(NamedTuple):
-    """What stays the same through a stretch of training. Most of it comes from the agent's ``exploration_*`` arguments."""
+    """What stays the same through a stretch of training.
+
+    Most of it comes from the agent's ``exploration_*`` arguments.
+    """
 
     initial_epsilon: float
     final_epsilon: float
@@ -101,7 +104,10 @@ class Exploration:
         """Learn from the step that :meth:`act` chose. Warm-up steps are not shown."""
 
     def grow(self, actions: Placement, features: Placement) -> None:
-        """Follow the agent's growth. This runs on a shallow copy, so replace attributes and do not change them in place."""
+        """Follow the agent's growth.
+
+        This runs on a shallow copy, so replace attributes and do not change them in place.
+        """
         self.n_actions = actions.size
 
     def metrics(self) -> dict[str, float]:

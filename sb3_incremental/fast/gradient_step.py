@@ -21,6 +21,9 @@ class GradientStep:
     takes its own ``step`` after it. Either way the state stays in ``optimizer``, in torch's format.
     """
 
+    _young: YoungWeights
+    _last_rate: float | None
+
     def __init__(
         self,
         loss: Callable[..., Outputs],
@@ -47,7 +50,7 @@ class GradientStep:
             self._prepare()
         self._young.count_step()
         if not self._fused:
-            (*outputs,) = self._captured(*arguments)
+            outputs = list(self._captured(*arguments))
             # The gradients come back as outputs, so that each recording hands over its own.
             for parameter in reversed(self._parameters):
                 gradient = outputs.pop()
@@ -140,5 +143,5 @@ class GradientStep:
         fused = th._fused_adamw_ if group["decoupled_weight_decay"] else th._fused_adam_
         options = {name: group[name] for name in ("eps", "weight_decay", "amsgrad", "maximize")}
         beta1, beta2 = group["betas"]
-        tensors = list(gradients), list(gradients.values()), means, squares, [], steps
+        tensors: Any = list(gradients), list(gradients.values()), means, squares, [], steps
         fused(*tensors, lr=self._rate, beta1=beta1, beta2=beta2, grad_scale=excess, **options)

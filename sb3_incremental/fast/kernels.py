@@ -114,7 +114,9 @@ def _storing(compute: Callable[[], Any], outputs: list[Any], may_move: bool) -> 
 
 @cache
 def _keep_freed_memory() -> None:
-    """glibc returns freed memory to the system, to fault it in again on the next call, unless it has seen a larger block freed."""
+    """glibc returns freed memory to the system, to fault it in again on the next call, unless it has seen a
+    larger block freed.
+    """
     th.empty(30 << 20, dtype=th.uint8)
 
 

@@ -88,7 +88,9 @@ class Growth:
 
     def fits(self, old: View, new: View) -> bool:
         """Whether ``new`` shows all that ``old`` does."""
-        pairs = [(self.features[key].index[units], new.features.get(key, [])) for key, units in old.features.items()]
+        pairs: list[Any] = [
+            (self.features[key].index[units], new.features.get(key, [])) for key, units in old.features.items()
+        ]
         return all(np.isin(*pair).all() for pair in [(self.actions.index[old.actions], new.actions), *pairs])
 
     def seen_through(self, old: View, new: View) -> "Growth":

@@ -24,7 +24,7 @@ def pad_entry(growth: Growth, key: str, old: np.ndarray | None, shape: tuple[int
     space = entries(growth.new_space)[key]
     if old is not None and not growth.changes_entry(key):
         return old
-    new = np.zeros((*shape, *get_obs_shape(space)), space.dtype)  # type: ignore[misc]
+    new = np.zeros((*shape, *get_obs_shape(space)), space.dtype)
     if old is None:
         return new
     index = growth.features[key].index

@@ -1,6 +1,7 @@
 """The layers between a network's features and its action values."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import torch as th
 from torch import nn
@@ -47,7 +48,7 @@ def make_head(
     def layers(sizes: Sequence[int]) -> list[nn.Module]:
         linears = [
             nn.Linear(n_in, n_out) if noise_sigma is None else NoisyLinear(n_in, n_out, noise_sigma)
-            for n_in, n_out in zip(sizes, sizes[1:], strict=False)
+            for n_in, n_out in pairwise(sizes)
         ]
         return [layer for linear in linears for layer in (linear, activation())]
 

@@ -179,13 +179,14 @@ class IncrementalReplayBuffer(ReplayBuffer):
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
         """A batch in SB3's format."""
         slots, _ = self.draw(batch_size)
-        last, rewards, discounts = self._returns(slots, env)
+        last, returns, discounts = self._returns(slots, env)
         observations, next_observations = (
             from_entries({key: self.to_torch(part, copy=False) for key, part in entries(parts).items()})
             for parts in self._observations(slots, last, env)
         )
         actions, dones, rewards = (
-            self.to_torch(column[:, None]) for column in (self.actions.take(slots), 1 - self._continues(last), rewards)
+            self.to_torch(column[:, None])
+            for column in (self.actions.take(slots), (~self._continues(last)).astype(np.float32), returns)
         )
         samples = DictReplayBufferSamples if isinstance(observations, dict) else ReplayBufferSamples
         return samples(

@@ -91,7 +91,8 @@ def _check_fit(found: dict[str, Any], model: Any) -> None:
     for name, wanted in _signature(model).items():
         if found[name] != wanted:
             raise ValueError(
-                f"The replay file is from another env or stage: its {name} are {found[name]}, and the model's are {wanted}. "
+                f"The replay file is from another env or stage: its {name} are {found[name]}, "
+                f"and the model's are {wanted}. "
                 "Load it into the model that it was saved from, and call expand() after that."
             )
 

@@ -44,7 +44,9 @@ def read_yaml(path: str | Path) -> dict[str, Any]:
 
 
 def shipped_files(algo: str) -> list[Path]:
-    """Where an algorithm's hyperparameters are looked for: its own file, its family's, and the zoo's for its SB3 parent."""
+    """Where an algorithm's hyperparameters are looked for: its own file, its family's, and the zoo's for its
+    SB3 parent.
+    """
     family = family_of(algo)
     zoo = Path(find_spec("rl_zoo3").origin).parent / "hyperparams"  # type: ignore[union-attr,arg-type]
     candidates = CONFIGS / f"{algo}.yml", CONFIGS / f"incremental_{family}.yml", zoo / f"{family}.yml"
@@ -65,7 +67,10 @@ def find_entry(files: list[Path], names: list[str]) -> dict[str, Any]:
 
 
 def checked(algo: str, hyperparams: dict[str, Any]) -> dict[str, Any]:
-    """The hyperparameters with counts such as ``1e5`` made whole. Unknown keys and values of the wrong kind are refused."""
+    """The hyperparameters with counts such as ``1e5`` made whole.
+
+    Unknown keys and values of the wrong kind are refused.
+    """
     agent = ALGORITHMS[algo]
     defaults: dict[str, Any] = dict.fromkeys((*ZOO_KEYS, *GROWTH_KEYS, *getattr(agent, "shortcuts", ())))
     for base in reversed(agent.__mro__):

@@ -77,10 +77,9 @@ class GrowthManager(ExperimentManager):
             self.normalize or self.vec_env_wrapper or "render_mode" in options
         )
         env: Any
+        game_options: dict[str, Any] = {"game": "Boxing", "evaluation": eval_env} | options
         if is_standard and env_id == "IncrementalAtari-v0" and not wrappers:
-            env = make_incremental_atari_env(
-                n_envs=n_envs, seed=self.seed, **{"game": "Boxing", "evaluation": eval_env} | options
-            )
+            env = make_incremental_atari_env(n_envs=n_envs, seed=self.seed, **game_options)
         elif (
             is_standard
             and self._is_atari

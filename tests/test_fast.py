@@ -1,0 +1,165 @@
+"""Replayed and fused updates against plain PyTorch."""
+
+import numpy as np
+import pytest
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from torch import nn
+from toys import Noise, assert_same_weights, box, image, samples, small, weights
+
+from sb3_incremental import (
+    DAEDQN,
+    DAEQRDQN,
+    DAERainbow,
+    ExpandAtSteps,
+    ExpandingActions,
+    ExpandingObservations,
+    IncrementalDQN,
+)
+from sb3_incremental.fast import Captured
+
+CPU = th.device("cpu")
+# Adam's default ε would blow up the rounding errors of gradients near zero.
+STABLE = {"optimizer_class": th.optim.Adam, "optimizer_kwargs": {"eps": 1e-3}}
+
+
+def assert_fast_equals_plain(agent, make_env, steps=60, callback=lambda: None, policy_kwargs=STABLE, **options):
+    trained = [
+        small(agent, make_env(), fast=fast, policy_kwargs=dict(policy_kwargs), **options).learn(steps, callback())
+        for fast in (True, False)
+    ]
+    assert trained[0]._n_updates == trained[1]._n_updates > 10
+    assert_same_weights(*trained, atol=2e-5)
+    return trained[0]
+
+
+@pytest.mark.parametrize(
+    ("space", "groups"),
+    [
+        (box(3), [[0, 2], [1]]),
+        (image(4), [[0, 1], [2, 3]]),
+        (spaces.Dict(a=box(2), b=spaces.Discrete(3)), [["b"], ["a"]]),
+    ],
+    ids=["box", "image", "dict"],
+)
+@pytest.mark.parametrize("agent", [DAEDQN, DAEQRDQN, DAERainbow])
+def test_fast_training_equals_plain_training_through_growth(agent, space, groups):
+    def make_env():
+        return ExpandingObservations(ExpandingActions(Noise(space), [[0, 2], [1]]), groups)
+
+    model = assert_fast_equals_plain(agent, make_env, 40, lambda: ExpandAtSteps([25]))
+    (recording,) = model._update._captured._recordings.values()
+    assert model.device.type == "cuda" or recording._kernels
+
+
+@pytest.mark.parametrize("agent", [DAEDQN, DAEQRDQN])
+def test_bursts_on_wide_layers(agent):
+    options = dict(batch_size=64, train_freq=20, gradient_steps=11, policy_kwargs=STABLE | {"net_arch": [256, 256]})
+    assert_fast_equals_plain(agent, Noise, **options)
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "options"),
+    [
+        (th.optim.AdamW, {"weight_decay": 0.5}),
+        (th.optim.Adam, {"weight_decay": 0.1}),
+        (th.optim.Adam, {"amsgrad": True}),
+        (th.optim.RMSprop, {"momentum": 0.5}),
+    ],
+)
+def test_other_optimisers_and_a_learning_rate_schedule(optimizer, options):
+    policy_kwargs = {"optimizer_class": optimizer, "optimizer_kwargs": options | {"eps": 1e-3}}
+    assert_fast_equals_plain(IncrementalDQN, Noise, policy_kwargs=policy_kwargs, learning_rate=lambda left: 1e-2 * left)
+
+
+class Counting(BaseFeaturesExtractor):
+    """Changes with Python state, which no recording could follow."""
+
+    def __init__(self, observation_space):
+        super().__init__(observation_space, 3)
+        self.calls = 0
+
+    def forward(self, observations):
+        self.calls += 1
+        return observations * (self.calls % 3)
+
+
+class Normalising(BaseFeaturesExtractor):
+    replayable = True
+
+    def __init__(self, observation_space):
+        super().__init__(observation_space, 8)
+        self.layers = nn.Sequential(nn.Linear(3, 8), nn.BatchNorm1d(8), nn.Dropout(0.2), nn.Tanh(), nn.LayerNorm(8))
+        self.unused = nn.Linear(2, 2)
+
+    def forward(self, observations):
+        return self.layers(observations)
+
+
+@pytest.mark.parametrize("extractor", [Counting, Normalising])
+def test_custom_extractors(extractor):
+    model = assert_fast_equals_plain(DAEDQN, Noise, policy_kwargs=STABLE | {"features_extractor_class": extractor})
+    assert bool(model._update._captured._recordings) == (extractor is Normalising)
+
+
+def test_a_function_that_branches_on_values_is_not_replayed():
+    captured = Captured(lambda x: (x + 1 if x.sum() > 0 else x - 1,), [], CPU, enabled=True)
+    assert [captured(np.array([value]))[0].item() for value in (1.0, -1.0, 2.0)] == [2, -2, 3]
+
+
+def test_a_constant_that_is_changed_in_place_is_made_afresh():
+    captured = Captured(lambda x: (th.ones(1).add_(x),), [], CPU, enabled=True)
+    assert [captured(np.array([value], np.float32))[0].item() for value in (1, 2, 3)] == [2, 3, 4]
+
+
+def test_recordings_follow_changes_to_the_network():
+    model, observations = small(IncrementalDQN, Noise()).learn(20), samples(box(3))
+    changes = [
+        lambda: model.policy.load_from_vector(model.policy.parameters_to_vector() * 2),
+        lambda: model.q_net.q_net.__setitem__(1, nn.Tanh()),
+        lambda: model.q_net.q_net.register_forward_hook(lambda module, inputs, output: output + 1),
+    ]
+    for change in changes:
+        before = [model.q_values(observations) for _ in range(4)][-1]
+        change()
+        expected = model.q_net(th.as_tensor(observations, device=model.device)).detach().cpu().numpy()
+        assert not np.allclose(before, expected)
+        np.testing.assert_allclose(model.q_values(observations), expected, atol=1e-6)
+
+
+def test_a_frozen_layer_stays_frozen_through_growth():
+    model = small(IncrementalDQN, Noise()).learn(20)
+    model.q_net.q_net[0].requires_grad_(False)
+    before = weights(model)
+    model.train(3, 8)
+    after = weights(model.expand(Noise(n_actions=4)).learn(10, reset_num_timesteps=False))
+    assert th.equal(after["q_net.q_net.0.weight"], before["q_net.q_net.0.weight"])
+    assert not th.equal(after["q_net.q_net.2.weight"], before["q_net.q_net.2.weight"])
+
+
+def test_young_weights_mature_and_leave_no_state_behind():
+    model = (
+        small(IncrementalDQN, Noise(), policy_kwargs={"optimizer_kwargs": {"betas": (0.5, 0.9)}})
+        .learn(20)
+        .expand(Noise(n_actions=4))
+    )
+
+    def young():
+        return sum("born" in state for state in model.policy.optimizer.state.values())
+
+    assert young() == 2
+    model.learn(30, reset_num_timesteps=False)
+    assert young() == 0
+
+
+def test_bfloat16_updates_point_the_same_way():
+    def change(bfloat16):
+        model = small(
+            IncrementalDQN, Noise(image(4)), bfloat16=bfloat16, learning_starts=100, policy_kwargs=STABLE
+        ).learn(20)
+        before = model.policy.parameters_to_vector()
+        model.train(4, 8)
+        return th.tensor(model.policy.parameters_to_vector() - before)
+
+    assert 0.98 < th.cosine_similarity(change(True), change(False), dim=0) < 1 - 1e-6
