@@ -16,10 +16,11 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 
 from sb3_incremental import ExpandOnSuccess
-from sb3_incremental.experiments.runs import run_jobs
 from sb3_incremental.experiments.statistics import markdown_table, with_interval
 from sb3_incremental.zoo.algorithms import ALGORITHMS
-from sb3_incremental.zoo.config import checked, find_entry, shipped_files
+from sb3_incremental.zoo.checks import checked
+from sb3_incremental.zoo.config import find_entry, shipped_files
+from sb3_incremental.zoo.runs import run_jobs
 
 # Settings were chosen on seeds below 100.
 REPORTED_SEEDS = list(range(100, 110))

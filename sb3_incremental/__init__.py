@@ -4,7 +4,7 @@ from sb3_incremental.agents.dqn import IncrementalDQN
 from sb3_incremental.agents.presets import DAEDQN, DAEQRDQN, DAERainbow, MStageDQN, MStageQRDQN
 from sb3_incremental.agents.qrdqn import IncrementalQRDQN
 from sb3_incremental.agents.rainbow import IncrementalRainbow
-from sb3_incremental.callbacks import ExpandAtSteps, ExpandOnSuccess, evaluate
+from sb3_incremental.callbacks import ExpandAtSteps, ExpandOnSuccess, StageEvalCallback, evaluate
 from sb3_incremental.envs import ExpandingActions, ExpandingObservations, make_atari_vec_env, make_incremental_atari_env
 from sb3_incremental.exploration import DAE, EpsilonGreedy, Exploration, MStage, m_stage_epsilon
 from sb3_incremental.growth.change import GrowthError
@@ -29,6 +29,7 @@ __all__ = [
     "MStage",
     "MStageDQN",
     "MStageQRDQN",
+    "StageEvalCallback",
     "evaluate",
     "m_stage_epsilon",
     "make_atari_vec_env",

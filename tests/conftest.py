@@ -1,4 +1,5 @@
 import hypothesis
+import pytest
 import torch as th
 
 th.set_num_threads(1)
@@ -7,3 +8,10 @@ th.backends.cudnn.allow_tf32 = False
 
 hypothesis.settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 hypothesis.settings.load_profile("quick")
+
+
+@pytest.fixture
+def scratch(tmp_path, monkeypatch):
+    """Work in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path

@@ -18,17 +18,24 @@ from sb3_incremental import (
     IncrementalDQN,
     evaluate,
 )
+from sb3_incremental.envs.task_chains import MOVES
 
 
 @pytest.mark.parametrize(
     ("env_id", "options"),
-    [("ExpandingWorld-v0", {}), ("ExpandingWorld-v0", {"observation": "positions"}), ("IncrementalAtari-v0", {})],
+    [
+        ("ExpandingWorld-v0", {}),
+        ("ExpandingWorld-v0", {"observation": "positions"}),
+        ("IncrementalAtari-v0", {}),
+        ("LavaWorld-v0", {}),
+        ("SymmetricChain-v0", {}),
+    ],
 )
 def test_env_checkers_and_rendering(env_id, options, monkeypatch):
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
     monkeypatch.setenv("SDL_AUDIODRIVER", "dummy")
     env = gym.make(env_id, render_mode="rgb_array", **options)
-    check_with_gymnasium(env, skip_render_check=env_id != "ExpandingWorld-v0")
+    check_with_gymnasium(env, skip_render_check="Atari" in env_id)
     check_with_sb3(env)
     env.reset()
     assert len(np.unique(env.render().reshape(-1, 3), axis=0)) > 3
@@ -139,3 +146,31 @@ def test_triggers_refuse_what_cannot_work():
     ]:
         with pytest.raises((ValueError, TypeError), match=message):
             small(agent, env).learn(10, callback)
+
+
+@pytest.mark.parametrize(
+    ("env_id", "actions", "rewards", "ends"),
+    [
+        ("AsymmetricChain-v0", [1] * 10, [0, 0, 0, 0, 1] * 2, (True, False)),
+        ("AsymmetricChain-v0", [1, 1, 0], [0, 0, 0], (True, False)),
+        ("SymmetricChain-v0", [1] * 5 + [0, 1, 1, 1, 1], [0, 0, 0, 0, 1] + [0] * 5, (False, True)),
+    ],
+)
+def test_chains_by_hand(env_id, actions, rewards, ends):
+    env = gym.make(env_id, n_tasks=2)
+    env.reset()
+    steps = [env.step(action) for action in actions]
+    assert [step[1] for step in steps] == rewards
+    assert [step[2:4] for step in steps] == [(False, False)] * (len(actions) - 1) + [ends]
+
+
+@pytest.mark.parametrize("layout_seed", range(3))
+def test_every_lava_room_is_solvable_and_lava_kills(layout_seed):
+    env = gym.make("LavaWorld-v0", n_rooms=50, layout_seed=layout_seed, stall_probability=0)
+    env.reset()
+    steps = [env.step(MOVES.index((climb, 1))) for climb in np.diff(env.unwrapped.paths).ravel()]
+    assert [step[1] for step in steps] == [0, 0, 0, 5] * 50
+    assert [step[2] or step[3] for step in steps] == [False] * 199 + [True]
+    env = gym.make("LavaWorld-v0", layout_seed=layout_seed, lava_share=1, stall_probability=0)
+    env.reset()
+    assert env.step(MOVES.index((1 if env.unwrapped.paths[0, 0] < 4 else -1, 0)))[1:3] == (0, True)

@@ -26,3 +26,19 @@ IncrementalAtari-v0:
   target_update_interval: 1000
   exploration_final_eps: 0.01
   expand_at: [0.25, 0.5, 0.75]
+
+LavaWorld-v0: &task_chain
+  n_timesteps: 30000
+  policy: MlpPolicy
+  policy_kwargs: {net_arch: [64]}
+  learning_rate: 2.0e-3
+  gamma: 0.9
+  batch_size: 64
+  train_freq: 2
+  buffer_size: 30000
+  target_update_interval: 100
+  exploration_fraction: 0.8
+  exploration_final_eps: 0.01
+
+AsymmetricChain-v0: *task_chain
+SymmetricChain-v0: *task_chain

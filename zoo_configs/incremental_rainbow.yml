@@ -46,6 +46,59 @@ CartPole-v1:
   buffer_size: 50000
   learning_starts: 1000
   train_freq: 2
-  target_update_interval: 200
+  target_update_interval: 500
+  n_steps: 10
   v_min: 0
   v_max: 100
+
+Acrobot-v1: &time_to_goal
+  n_timesteps: 60000
+  policy: MlpPolicy
+  policy_kwargs: {net_arch: [128, 128]}
+  learning_rate: lin_1e-3
+  batch_size: 64
+  buffer_size: 50000
+  learning_starts: 1000
+  target_update_interval: 200
+  n_steps: 5
+  v_min: -100
+  v_max: 0
+
+MountainCar-v0:
+  <<: *time_to_goal
+  n_timesteps: 120000
+  normalize: {norm_obs: true, norm_reward: false}
+
+ExpandingWorld-v0:
+  n_timesteps: 200000
+  policy: MlpPolicy
+  policy_kwargs: {net_arch: [160, 160]}
+  learning_rate: 5.0e-4
+  gamma: 0.7
+  train_freq: 1
+  buffer_size: 10000
+  learning_starts: 250
+  target_update_interval: 300
+  noisy: false
+  exploration_initial_eps: 0.1
+  exploration_final_eps: 0.1
+  n_atoms: 21
+  v_min: 0
+  v_max: 1.5
+  expand_on_success: {eval_freq: 2000, epsilon: 0.01}
+
+LavaWorld-v0: &task_chain
+  n_timesteps: 30000
+  policy: MlpPolicy
+  policy_kwargs: {net_arch: [64]}
+  learning_rate: 2.0e-3
+  gamma: 0.9
+  batch_size: 64
+  buffer_size: 30000
+  target_update_interval: 100
+  n_atoms: 21
+  v_min: 0
+  v_max: 15
+
+AsymmetricChain-v0: *task_chain
+SymmetricChain-v0: *task_chain

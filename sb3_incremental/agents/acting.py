@@ -61,10 +61,10 @@ class ActingAgent(AgentCore):
         """
         follows_training = self.exploration.predicts_with_training_epsilon
         epsilon = 0.0 if deterministic else self.exploration_rate if follows_training else self.exploration_final_eps
-        return self.epsilon_greedy(observation, epsilon, action_masks), state
+        return self.epsilon_greedy(observation, epsilon, self._predict_rng, action_masks), state
 
     def epsilon_greedy(
-        self, observation: Observation, epsilon: float, action_masks: np.ndarray | None = None
+        self, observation: Observation, epsilon: float, rng: np.random.Generator, action_masks: np.ndarray | None = None
     ) -> np.ndarray:
         """As :meth:`predict`, with a given chance of a random action."""
         batch, is_batch = self._as_batch(observation)
@@ -72,7 +72,6 @@ class ActingAgent(AgentCore):
         masks = None if action_masks is None else self._unlocked_part(action_masks)
         rows = best_actions(values, masks)
         if epsilon > 0:
-            rng = self._predict_rng
             rows = np.where(
                 rng.random(len(rows)) < epsilon, random_actions(rng, len(rows), values.shape[1], masks), rows
             )

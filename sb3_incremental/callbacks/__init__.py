@@ -1,6 +1,6 @@
 """Growth triggers and evaluation at the model's stage."""
 
-from sb3_incremental.callbacks.evaluation import evaluate
+from sb3_incremental.callbacks.evaluation import StageEvalCallback, evaluate
 from sb3_incremental.callbacks.triggers import ExpandAtSteps, ExpandOnSuccess
 
-__all__ = ["ExpandAtSteps", "ExpandOnSuccess", "evaluate"]
+__all__ = ["ExpandAtSteps", "ExpandOnSuccess", "StageEvalCallback", "evaluate"]

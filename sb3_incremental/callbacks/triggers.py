@@ -89,8 +89,6 @@ class ExpandOnSuccess(_Trigger):
                 f"reward_threshold needs one value for each of the {self._n_stages} stages; "
                 f"got {self.reward_threshold}."
             )
-        if self.model.seed is not None:
-            self.eval_env.seed(self.model.seed + 1_000_000 + self.model.num_timesteps)
 
     def _on_step(self) -> bool:
         if self.num_timesteps % self.eval_freq >= self.model.n_envs or not self._passes():
@@ -104,7 +102,9 @@ class ExpandOnSuccess(_Trigger):
         return True
 
     def _passes(self) -> bool:
-        episodes = evaluate(self.model, self.eval_env, self.n_eval_episodes, self.epsilon)
+        # Seeded afresh, so that a test does not depend on earlier ones or on other evaluations.
+        seed = None if self.model.seed is None else self.model.seed + 1_000_000 + self.num_timesteps
+        episodes = evaluate(self.model, self.eval_env, self.n_eval_episodes, self.epsilon, seed)
         mean_return = float(np.mean(episodes.returns))
         self.logger.record("stage_test/mean_reward", mean_return)
         if self.reward_threshold is not None:

@@ -6,6 +6,9 @@ from sb3_incremental.envs.atari import make_atari_vec_env, make_incremental_atar
 from sb3_incremental.envs.wrappers import ExpandingActions, ExpandingObservations
 
 gym.register("ExpandingWorld-v0", "sb3_incremental.envs.expanding_world:ExpandingWorld", max_episode_steps=500)
+gym.register("AsymmetricChain-v0", "sb3_incremental.envs.task_chains:Chain")
+gym.register("SymmetricChain-v0", "sb3_incremental.envs.task_chains:Chain", kwargs={"symmetric": True})
+gym.register("LavaWorld-v0", "sb3_incremental.envs.task_chains:LavaWorld")
 # The RL Zoo recognises Atari by "AtariEnv" in the entry point.
 gym.register("IncrementalAtari-v0", "sb3_incremental.envs.atari:IncrementalAtariEnv")
 

@@ -87,7 +87,7 @@ def read_plan(env: VecEnv) -> StagePlan:
     if plan.actions is not None and len(plan.actions) != n_actions:
         raise ValueError("A wrapper changes the actions of a staged env. Put ExpandingActions outside it.")
     features = dict(plan.features)
-    *wrappers, inner = _layers(env)
+    *wrappers, inner = vec_layers(env)
     _fit_to(features, inner.observation_space)
     for wrapper in reversed(wrappers):
         for key, stages in features.items():
@@ -106,7 +106,7 @@ def read_plan(env: VecEnv) -> StagePlan:
 
 def count_stacked_frames(env: VecEnv) -> int:
     """How many frames each observation stacks."""
-    *wrappers, inner = _layers(env)
+    *wrappers, inner = vec_layers(env)
     count = getattr(inner, "n_stack", 1)
     if inner.env_is_wrapped(gym.wrappers.FrameStackObservation, 0)[0]:
         count = inner.get_attr("stack_size", 0)[0]
@@ -119,8 +119,9 @@ def read_time_limit(env: VecEnv) -> int | None:
     return env.get_attr("_max_episode_steps", 0)[0] if env.has_attr("_max_episode_steps") else None
 
 
-def _layers(env: VecEnv) -> list[VecEnv]:
-    return [env, *_layers(env.venv)] if isinstance(env, VecEnvWrapper) else [env]
+def vec_layers(env: VecEnv) -> list[VecEnv]:
+    """From the outermost wrapper to the env that holds the gymnasium ones."""
+    return [env, *vec_layers(env.venv)] if isinstance(env, VecEnvWrapper) else [env]
 
 
 def _same_plan(first: StagePlan, second: StagePlan) -> bool:

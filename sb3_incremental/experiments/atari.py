@@ -8,7 +8,8 @@ from stable_baselines3.common.callbacks import BaseCallback
 from sb3_incremental import ExpandAtSteps, evaluate, make_atari_vec_env, make_incremental_atari_env
 from sb3_incremental.envs.atari import N_LATER_GROUPS
 from sb3_incremental.zoo.algorithms import ALGORITHMS, algorithm_name
-from sb3_incremental.zoo.config import GROWTH_KEYS, ZOO_KEYS, checked, find_entry, shipped_files
+from sb3_incremental.zoo.checks import GROWTH_KEYS, ZOO_KEYS, checked
+from sb3_incremental.zoo.config import find_entry, shipped_files
 
 PAPER_STEPS = 50_000_000
 # The paper names only the first four of its fourteen games. The other ten are our choice.
@@ -74,5 +75,6 @@ def run(
     return {
         "at_steps": at_steps,
         "scores": tests.scores,
+        "grown_at": model.grown_at,
         "training_seconds": round(time.perf_counter() - start - tests.seconds, 1),
     }

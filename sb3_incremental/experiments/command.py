@@ -7,18 +7,12 @@ from pathlib import Path
 import psutil
 
 from sb3_incremental import make_incremental_atari_env
+from sb3_incremental.envs.atari_vector import FRAME_STACK
 from sb3_incremental.experiments import atari
 from sb3_incremental.experiments.atari_report import write_report
-from sb3_incremental.experiments.runs import run_jobs
 from sb3_incremental.replay.buffer import check_memory
-
-
-def count(text: str) -> int:
-    """A whole number of at least 1, which may be written like ``2e5``."""
-    number = float(text)
-    if not (number >= 1 and number.is_integer()):
-        raise ValueError(text)
-    return int(number)
+from sb3_incremental.zoo.flags import count
+from sb3_incremental.zoo.runs import run_jobs
 
 
 def main(arguments: list[str]) -> None:
@@ -49,6 +43,7 @@ def main(arguments: list[str]) -> None:
         default=Path("logs/benchmark/atari"),
         help="finished runs found here are not repeated",
     )
+    add("--ray-address", help="run on this Ray cluster instead of this machine")
     _run_atari(parser.parse_args(arguments))
 
 
@@ -70,12 +65,13 @@ def _run_atari(options: argparse.Namespace) -> None:
     jobs = [
         dict(game=game, method=method, seed=seed, **shared) for seed, game, method in product(seeds, games, methods)
     ]
-    fitting = check_memory(buffer_size, envs[0].observation_space, envs[0].n_stack)  # type: ignore[attr-defined]
-    workers = min(options.n_jobs or psutil.cpu_count(logical=False) or 1, len(jobs))
-    if options.n_jobs and workers > fitting:
-        raise MemoryError(f"Memory holds the replay buffers of {fitting} runs. Use --n-jobs {fitting} or less.")
-    write_report(
-        run_jobs(atari.run, jobs, options.log_folder / "runs.jsonl", min(workers, fitting)), options.log_folder
-    )
+    workers = options.n_jobs
+    if options.ray_address is None:
+        fitting = check_memory(buffer_size, envs[0].observation_space, FRAME_STACK)
+        if workers and min(workers, len(jobs)) > fitting:
+            raise MemoryError(f"Memory holds the replay buffers of {fitting} runs. Use --n-jobs {fitting} or less.")
+        workers = workers or min(psutil.cpu_count(logical=False) or 1, fitting)
+    engine = dict(ray_address=options.ray_address, gpus_per_job=float(options.device.startswith("cuda")))
+    write_report(run_jobs(atari.run, jobs, options.log_folder / "runs.jsonl", workers, **engine), options.log_folder)
     print((options.log_folder / "table.md").read_text())
     print(f"Results, table and curves: {options.log_folder}")

@@ -66,7 +66,8 @@ class MStage(Exploration, name="m_stage"):
         super().start(setting, from_scratch)
         if from_scratch:
             self._begin_anneal()
-        if self.steps == 0:
+        # Growth on a run's very last step leaves nothing to anneal over, so the next run decides.
+        if self.anneal_steps <= 1:
             self.anneal_steps = max(round(setting.anneal_fraction * setting.steps_left), 1)
         self._longest = max(self.recent_lengths, default=0)
 

@@ -79,7 +79,7 @@ class Captured:
 
         has_room = len(self._recordings) < MAX_RECORDINGS and sum(value.nbytes for value in values) <= MAX_INPUT_BYTES
         if not (self._replayable and has_room):
-            return run([th.from_numpy(np.array(value)).to(self._device) for value in values])
+            return run([th.from_numpy(value.copy()).to(self._device, copy=True) for value in values])
         # Tensors made in a caller's inference mode could not be written to outside it.
         with th.inference_mode(False):
             recording = Tape(run, values) if self._device.type == "cpu" else CudaGraph(run, values, self._device)

@@ -21,6 +21,7 @@ ONEDNN_MIN_SIDE = 16
 MIN_FAST_COLUMNS = 8
 # From this size on, a result's memory is taken over instead of copied.
 TAKE_OVER_BYTES = 32 << 10
+PRODUCTS = (aten.mm.default, aten.addmm.default)
 RETURNS_NEW_MEMORY = (aten.convolution.default, aten.convolution_backward.default)
 
 
@@ -57,7 +58,7 @@ def bind(call: Call, may_move: bool) -> Kernel:
         return partial(outputs[0].copy_, args[0])
     if op is aten.relu.default:
         return partial(th.clamp_min, args[0], 0, out=outputs[0])
-    if op in (aten.mm.default, aten.addmm.default) and not kwargs and _suits_onednn(*args):
+    if op in PRODUCTS and not kwargs and _suits_onednn(*args):
         *bias, left, right = args
         linear = partial(th.ops.mkldnn._linear_pointwise.default.op, left, right.t(), *(bias or [None]), "none", [], "")
         return _storing(linear, outputs, may_move)

@@ -9,7 +9,7 @@ from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from sb3_incremental.fast.kernels import Call, Kernel, bind
+from sb3_incremental.fast.kernels import PRODUCTS, Call, Kernel, bind
 
 Outputs = tuple[th.Tensor, ...]
 
@@ -27,8 +27,9 @@ class Tape:
 
     def __init__(self, function: Callable[[list[th.Tensor]], Outputs], examples: list[np.ndarray]) -> None:
         self._function = function
-        self._arrays = [np.empty(example.shape, example.dtype) for example in examples]
-        self._inputs = [th.from_numpy(array) for array in self._arrays]
+        # In torch's memory, because BLAS rounds differently for different alignments.
+        self._inputs = [th.from_numpy(example.copy()).clone() for example in examples]
+        self._arrays = [tensor.numpy() for tensor in self._inputs]
         self._outputs: Outputs | None = None
         self._kernels: list[Kernel] | None = None
 
@@ -66,6 +67,9 @@ class _Recorder(TorchDispatchMode):
             is_view = not op._schema.is_mutable and _storages(outputs) <= _storages((args, kwargs))
             if not is_view:
                 self.calls.append(Call(op, args, kwargs, outputs))
+            if op in PRODUCTS:
+                # Replays may round these differently, and a run must not depend on when it was recorded.
+                bind(self.calls[-1], may_move=False)()
         return result
 
 

@@ -1,27 +1,24 @@
-"""Finding, reading and checking hyperparameter files in the RL Zoo's format."""
+"""Finding and reading hyperparameter files in the RL Zoo's format."""
 
-import inspect
+import importlib
 import re
-from importlib.util import find_spec
+import runpy
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import rl_zoo3
 import yaml
+from rl_zoo3.exp_manager import ExperimentManager
 
 from sb3_incremental.names import unknown
-from sb3_incremental.zoo.algorithms import ALGORITHMS, family_of
+from sb3_incremental.zoo.algorithms import family_of
+from sb3_incremental.zoo.atari import without_second_wrapper
+from sb3_incremental.zoo.checks import check_env_kwargs, checked
 
 PACKAGE = Path(__file__).parents[1]
 # A wheel carries the configs inside the package; a checkout has them beside it.
 CONFIGS = next(folder for folder in (PACKAGE / "zoo_configs", PACKAGE.parent / "zoo_configs") if folder.is_dir())
-
-GROWTH_KEYS = ("expand_at", "expand_on_success")
-#: Keys that the zoo's experiment manager takes, and the agent never sees.
-ZOO_KEYS = (
-    *("n_timesteps", "n_envs", "normalize", "frame_stack", "callback"),
-    *("env_kwargs", "env_wrapper", "vec_env_wrapper", "monitor_kwargs"),
-)
-SET_BY_FLAGS = ("self", "env", "seed", "verbose", "device", "tensorboard_log", "args", "kwargs", "_init_setup_model")
 
 
 class _Loader(yaml.SafeLoader):
@@ -39,8 +36,19 @@ def read_yaml(path: str | Path) -> dict[str, Any]:
     except yaml.YAMLError as error:
         raise ValueError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
     if not isinstance(content, dict):
-        raise ValueError(f"{path} must map env ids to their hyperparameters.")
+        raise ValueError(f"{path} must hold a mapping, such as env ids with their hyperparameters indented below.")
     return content
+
+
+def _read_config(name: str) -> dict[str, Any]:
+    if name.lower().endswith((".yml", ".yaml")):
+        return read_yaml(name)
+    try:
+        return (runpy.run_path(name) if name.endswith(".py") else vars(importlib.import_module(name)))["hyperparams"]
+    except (ModuleNotFoundError, KeyError) as error:
+        raise ValueError(
+            f"{name} is no .yml file, nor a Python file or module with a hyperparams dict: {error}."
+        ) from error
 
 
 def shipped_files(algo: str) -> list[Path]:
@@ -48,14 +56,14 @@ def shipped_files(algo: str) -> list[Path]:
     SB3 parent.
     """
     family = family_of(algo)
-    zoo = Path(find_spec("rl_zoo3").origin).parent / "hyperparams"  # type: ignore[union-attr,arg-type]
+    zoo = Path(rl_zoo3.__file__).parent / "hyperparams"
     candidates = CONFIGS / f"{algo}.yml", CONFIGS / f"incremental_{family}.yml", zoo / f"{family}.yml"
     return [path for path in candidates if path.exists()]
 
 
-def find_entry(files: list[Path], names: list[str]) -> dict[str, Any]:
+def find_entry(files: Sequence[str | Path], names: list[str]) -> dict[str, Any]:
     """The entry under the first of ``names`` that any of the files has."""
-    contents = [read_yaml(path) for path in files]
+    contents = [_read_config(str(path)) for path in files]
     for name in names:
         for path, content in zip(files, contents, strict=True):
             # Gymnasium's ids are case-sensitive, but a file that differs only in case can mean nothing else.
@@ -66,37 +74,18 @@ def find_entry(files: list[Path], names: list[str]) -> dict[str, Any]:
     raise unknown(f"entry of {files[0]}", names[0], map(str, contents[0]))
 
 
-def checked(algo: str, hyperparams: dict[str, Any]) -> dict[str, Any]:
-    """The hyperparameters with counts such as ``1e5`` made whole.
-
-    Unknown keys and values of the wrong kind are refused.
+def load_hyperparameters(
+    algo: str, env_id: str, conf_file: str | None, overrides: dict[str, Any], env_kwargs: dict[str, Any]
+) -> dict[str, Any]:
+    """The checked entry for an env, from the user's YAML file, Python file or module, or else from the
+    shipped files.
     """
-    agent = ALGORITHMS[algo]
-    defaults: dict[str, Any] = dict.fromkeys((*ZOO_KEYS, *GROWTH_KEYS, *getattr(agent, "shortcuts", ())))
-    for base in reversed(agent.__mro__):
-        if base.__module__.startswith("sb3_incremental") or base.__name__ in ("DQN", "QRDQN"):
-            defaults |= {name: one.default for name, one in inspect.signature(base.__init__).parameters.items()}  # type: ignore[misc]
-    defaults |= {"n_timesteps": 1, "n_envs": 1, "frame_stack": 1}
-    known = [name for name in defaults if name not in SET_BY_FLAGS]
-    for key in hyperparams:
-        if key not in known:
-            raise unknown(f"hyperparameter of {algo}", key, known)
-    if "policy" not in hyperparams:
-        raise ValueError("The hyperparameters lack a policy. Add, for example, policy: MlpPolicy")
-    return {key: _checked_value(key, value, defaults[key]) for key, value in hyperparams.items()}
-
-
-def _checked_value(key: str, value: Any, default: Any) -> Any:
-    if isinstance(default, bool):
-        if not isinstance(value, bool):
-            raise ValueError(f"{key} must be true or false, not {value!r}.")
-    elif isinstance(default, int | float):
-        is_other_form = (
-            (key == "train_freq" and isinstance(value, list | tuple))
-            or (key == "learning_rate" and re.fullmatch(r"lin_[\d.e-]+", str(value)))
-            or (key == "max_grad_norm" and value is None)
-        )
-        if not (is_other_form or isinstance(value, int | float)):
-            raise ValueError(f"{key} must be a number, such as {default}, not {value!r}.")
-    is_count = type(default) is int or key in ("m_stages", "episode_length", "anneal_episodes")
-    return int(value) if is_count and isinstance(value, float) and value.is_integer() else value
+    names = [env_id, *["atari"] * ExperimentManager.is_atari(env_id), "default"]
+    hyperparams = find_entry([conf_file] if conf_file else shipped_files(algo), names) | overrides
+    if env_kwargs:
+        hyperparams["env_kwargs"] = (hyperparams.get("env_kwargs") or {}) | env_kwargs
+    hyperparams = checked(algo, without_second_wrapper(env_id, hyperparams))
+    check_env_kwargs(env_id, hyperparams.get("env_kwargs") or {})
+    if "n_timesteps" not in hyperparams:
+        raise ValueError("The hyperparameters lack n_timesteps. Add it, or pass -n.")
+    return hyperparams

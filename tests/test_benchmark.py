@@ -1,0 +1,64 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from commands import run
+
+from sb3_incremental.experiments.atari import hyperparameters
+from sb3_incremental.experiments.atari_report import human_normalised, tables
+from sb3_incremental.experiments.statistics import bootstrap_interval, interquartile_mean
+from sb3_incremental.zoo.plot import find_curves
+from sb3_incremental.zoo.runs import read_records
+
+
+def test_statistics_by_hand():
+    assert interquartile_mean([100, 1, 2, 3, 4, 5, 6, -100]) == 3.5
+    # Resampling within games cannot mix them, and one seed has no spread to show.
+    assert bootstrap_interval([[0, 0, 0], [2, 2, 2]], np.mean) == (1, 1)
+    assert bootstrap_interval([[0, 2]], np.mean) == (0, 2)
+    assert bootstrap_interval([[1]]) is None
+
+
+def test_table_by_hand():
+    assert human_normalised("Boxing", [0.1, 12.1, 6.1]) == pytest.approx([0, 1, 0.5])
+    curves = {"Boxing": [24.1, 12.1], "Alien": [227.8, 227.8], "Tennis": [-23.8, 38.2]}
+    runs = [{"game": game, "method": "m", "scores": [[score] for score in curve]} for game, curve in curves.items()]
+    # Best: 2, 0 and 4. Final: 1, 0 and 4.
+    assert tables(runs).splitlines()[2] == "| m | 2.00 | 1.67 | 2.00 | 1.00 | 2.00 | 1.67 |"
+
+
+def test_a_budget_scales_the_schedule_and_the_papers_budget_changes_nothing():
+    names = "buffer_size", "learning_starts", "target_update_interval"
+    assert [hyperparameters("dae_rainbow", "standard", 50_000_000)[name] for name in names] == [1_000_000, 20_000, 8000]
+    assert [hyperparameters("dae_rainbow", "standard", 100_000)[name] for name in names] == [100_000, 5000, 2000]
+
+
+def test_the_atari_protocol_end_to_end(scratch):
+    flags = (
+        "--games",
+        "Seaquest",
+        "--seeds",
+        0,
+        "--budget",
+        "1e2",
+        "--evaluations",
+        2,
+        "--eval-episodes",
+        1,
+        "--settings",
+        "data-efficient",
+    )
+    run("benchmark", "atari", *flags, "--n-jobs", 1)
+    folder = Path("logs/benchmark/atari")
+    results = {record["job"]["method"]: record["result"] for record in read_records(folder / "runs.jsonl")}
+    assert {method: result["grown_at"] for method, result in results.items()} == {
+        "incremental_rainbow:all": [],
+        "incremental_rainbow": [25, 50, 75],
+        "dae_rainbow": [25, 50, 75],
+    }
+    assert all(
+        result["at_steps"] == [50, 100] and not np.any(np.array(result["scores"]) % 20) for result in results.values()
+    )
+    assert "| dae_rainbow |" in (folder / "table.md").read_text()
+    assert (folder / "curves.png").exists()
+    assert len(find_curves(folder)) == 3

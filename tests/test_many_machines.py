@@ -1,0 +1,180 @@
+"""Workers die, on this machine, on a Ray cluster and around a PostgreSQL server, and nothing is lost."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import jobs
+import optuna
+import psutil
+import pytest
+from commands import in_background, run, wait_for, write_config
+from optuna.trial import TrialState
+
+from sb3_incremental.zoo import tune
+from sb3_incremental.zoo.runs import read_records, run_jobs
+from sb3_incremental.zoo.storage import open_storage
+
+pytestmark = pytest.mark.usefixtures("scratch")
+PASSWORD = "s3cret"
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def kill_tree(pid):
+    for process in [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]:
+        if process.is_running():
+            process.kill()
+
+
+def squares_despite_a_kill(folder, kill, **options):
+    todo, hung = [{"number": number, "folder": str(folder)} for number in range(5)], folder / "hung"
+    with ThreadPoolExecutor() as threads:
+        results = threads.submit(run_jobs, jobs.square, todo, folder / "runs.jsonl", **options)
+        kill(int(wait_for(lambda: (results.done() and results.result()) or (hung.exists() and hung.read_text()))))
+        assert [result["square"] for result in results.result()] == [0, 1, 4, 9, 16]
+    return todo
+
+
+def test_local_workers_are_replaced_and_finished_runs_are_not_repeated(scratch):
+    todo = squares_despite_a_kill(scratch, lambda pid: os.kill(pid, signal.SIGKILL), workers=2)
+    with pytest.raises(ValueError, match="negative"):
+        run_jobs(
+            jobs.square,
+            [*todo, *({"number": number, "folder": str(scratch)} for number in (-1, 5))],
+            scratch / "runs.jsonl",
+            1,
+        )
+    assert sorted(int(line.split()[0]) for line in (scratch / "started").read_text().splitlines()) == [
+        -1,
+        0,
+        1,
+        2,
+        2,
+        3,
+        4,
+        5,
+    ]
+    assert len(read_records(scratch / "runs.jsonl")) == 6
+
+
+@pytest.fixture
+def ray_address(monkeypatch):
+    """Two nodes on loopback, with one core each."""
+    pytest.importorskip("ray")
+    settings = {
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "PYTHONPATH": str(Path(__file__).parent),
+    }
+    for name, value in settings.items():
+        monkeypatch.setenv(name, value)
+    port = free_port()
+    start = [
+        Path(sys.executable).with_name("ray"),
+        "start",
+        "--block",
+        "--num-cpus=1",
+        "--num-gpus=0",
+        "--node-ip-address=127.0.0.1",
+        "--disable-usage-stats",
+        "--object-store-memory=100000000",
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        roles = [
+            ["--head", f"--port={port}", "--include-dashboard=false", f"--temp-dir={folder}"],
+            [f"--address=127.0.0.1:{port}"],
+        ]
+        nodes = []
+        try:
+            for number, role in enumerate(roles):
+                log = Path(folder) / f"{number}.log"
+                with log.open("w") as output:
+                    nodes.append(
+                        subprocess.Popen(
+                            [*start, *role],
+                            stdout=output,
+                            stderr=output,
+                            cwd=folder,
+                            env=os.environ | {"PYTHONUNBUFFERED": "1"},
+                        )
+                    )
+                wait_for(lambda log=log: "Ray runtime started" in log.read_text())
+            yield f"127.0.0.1:{port}"
+        finally:
+            for node in nodes:
+                kill_tree(node.pid)
+
+
+def test_a_ray_cluster_loses_no_run_and_needs_no_shared_disk(ray_address, scratch):
+    squares_despite_a_kill(scratch, lambda pid: os.kill(pid, signal.SIGKILL), ray_address=ray_address)
+    started = [line.split() for line in (scratch / "started").read_text().splitlines()]
+    assert len(started) == 6
+    assert len({parent for _, _, parent in started}) == 2
+
+    config = write_config("CartPole-v1", ["n_timesteps: 100"])
+    study = tune(
+        "dae_dqn", "CartPole-v1", conf_file=config, n_trials=2, seeds=[0], ray_address=ray_address, study_name="s"
+    )
+    assert [trial.state for trial in study.trials] == [TrialState.COMPLETE] * 2
+    assert len(read_records(Path("logs/tune/dae_dqn/s/runs.jsonl"))) == 2
+
+
+@pytest.fixture
+def postgres_url():
+    initdb = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
+    if initdb is None:
+        pytest.skip("PostgreSQL is not installed, so sharing a study through it is not tested")
+    # The server refuses to run as root.
+    user, port = "nobody" if os.geteuid() == 0 else None, free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        (Path(folder) / "password").write_text(PASSWORD)
+        if user:
+            shutil.chown(folder, user)
+
+        def call(program, *arguments):
+            subprocess.run(
+                [Path(initdb).with_name(program), "-D", "data", *arguments],
+                user=user,
+                cwd=folder,
+                check=True,
+                stdout=subprocess.DEVNULL,
+            )
+
+        call("initdb", "-U", "tuner", "--pwfile=password", "--auth=scram-sha-256", "--no-sync")
+        call("pg_ctl", "start", "-w", "-l", "log", "-o", f"-h 127.0.0.1 -p {port} -k {folder}")
+        yield f"postgresql://tuner:{PASSWORD}@127.0.0.1:{port}/postgres"
+        call("pg_ctl", "stop", "-m", "immediate")
+
+
+def test_a_dead_workers_trial_is_retried_through_postgresql(postgres_url, capfd):
+    config = write_config("CartPole-v1", ["n_timesteps: 100"])
+    options = dict(
+        conf_file=config, n_trials=3, seeds=[0], storage=postgres_url, study_name="s", n_jobs=1, heartbeat_seconds=2
+    )
+    doomed = in_background(tune, "dae_dqn", "CartPole-v1", space=jobs.space, log_folder="elsewhere", **options)
+    wait_for(Path("hung").exists)
+    with ThreadPoolExecutor() as threads:
+        survivor = threads.submit(tune, "dae_dqn", "CartPole-v1", space=jobs.space, **options)
+        wait_for(Path("logs/tune/dae_dqn/s/runs.jsonl").exists)
+        doomed.kill()
+        survivor.result()
+
+    dead, *others = optuna.load_study(study_name="s", storage=open_storage(postgres_url)).trials
+    assert [trial.state for trial in (dead, *others)] == [TrialState.FAIL] + [TrialState.COMPLETE] * 3
+    assert dead.params in [trial.params for trial in others]
+
+    with pytest.raises(SystemExit, match="authentication failed") as error:
+        run("tune", "--storage", postgres_url.replace(PASSWORD, f"not-{PASSWORD}"))
+    assert PASSWORD not in error.value.code + "".join(capfd.readouterr())
+    assert not [path for path in Path().rglob("*") if path.is_file() and PASSWORD.encode() in path.read_bytes()]

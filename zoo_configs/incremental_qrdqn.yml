@@ -1,0 +1,41 @@
+# Shared by the QR-DQN agents. Envs that are not listed use the RL Zoo's qrdqn.yml.
+
+ExpandingWorld-v0:
+  n_timesteps: 200000
+  policy: MlpPolicy
+  policy_kwargs: {net_arch: [160, 160], n_quantiles: 10}
+  learning_rate: 3.0e-4
+  gamma: 0.7
+  batch_size: 32
+  train_freq: 1
+  buffer_size: 10000
+  learning_starts: 250
+  target_update_interval: 300
+  exploration_initial_eps: 0.1
+  exploration_final_eps: 0.1
+  expand_on_success: {eval_freq: 2000, epsilon: 0.01}
+
+# The RL Zoo's Atari settings. Choose the game with --env-kwargs game:"'Defender'"
+IncrementalAtari-v0:
+  n_timesteps: 10000000
+  policy: CnnPolicy
+  frame_stack: 4
+  learning_starts: 50000
+  exploration_fraction: 0.025
+  expand_at: [0.25, 0.5, 0.75]
+
+LavaWorld-v0: &task_chain
+  n_timesteps: 30000
+  policy: MlpPolicy
+  policy_kwargs: {net_arch: [64], n_quantiles: 10}
+  learning_rate: 2.0e-3
+  gamma: 0.9
+  batch_size: 64
+  train_freq: 2
+  buffer_size: 30000
+  target_update_interval: 100
+  exploration_fraction: 0.8
+  exploration_final_eps: 0.01
+
+AsymmetricChain-v0: *task_chain
+SymmetricChain-v0: *task_chain
