@@ -2,18 +2,21 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint install
+.PHONY: demo test lint docs install
 
 demo: $(INSTALLED)
 	$(BIN)/sb3-incremental train --algo dae_dqn --env ExpandingWorld-v0 --seed 0 --num-threads 1 --device cpu
 
 test: $(INSTALLED)
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -rs -n 2
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: $(INSTALLED)
+	$(BIN)/mkdocs build --strict
 
 install: $(INSTALLED)
 

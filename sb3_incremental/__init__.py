@@ -1,10 +1,18 @@
 """DQN-family agents for Stable-Baselines3 that grow with their task."""
 
 from sb3_incremental.agents.dqn import IncrementalDQN
+from sb3_incremental.agents.export import export_to_sb3
 from sb3_incremental.agents.presets import DAEDQN, DAEQRDQN, DAERainbow, MStageDQN, MStageQRDQN
 from sb3_incremental.agents.qrdqn import IncrementalQRDQN
 from sb3_incremental.agents.rainbow import IncrementalRainbow
-from sb3_incremental.callbacks import ExpandAtSteps, ExpandOnSuccess, StageEvalCallback, evaluate
+from sb3_incremental.callbacks import (
+    ExpandAtSteps,
+    ExpandOnInfo,
+    ExpandOnSuccess,
+    ExpandWhen,
+    StageEvalCallback,
+    evaluate,
+)
 from sb3_incremental.envs import ExpandingActions, ExpandingObservations, make_atari_vec_env, make_incremental_atari_env
 from sb3_incremental.exploration import DAE, EpsilonGreedy, Exploration, MStage, m_stage_epsilon
 from sb3_incremental.growth.change import GrowthError
@@ -18,7 +26,9 @@ __all__ = [
     "DAERainbow",
     "EpsilonGreedy",
     "ExpandAtSteps",
+    "ExpandOnInfo",
     "ExpandOnSuccess",
+    "ExpandWhen",
     "ExpandingActions",
     "ExpandingObservations",
     "Exploration",
@@ -31,6 +41,7 @@ __all__ = [
     "MStageQRDQN",
     "StageEvalCallback",
     "evaluate",
+    "export_to_sb3",
     "m_stage_epsilon",
     "make_atari_vec_env",
     "make_incremental_atari_env",

@@ -16,7 +16,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.dqn.policies import DQNPolicy
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from toys import AGENTS, FAMILIES, Noise, assert_same_weights, box, image, samples, small, weights
+from toys import AGENTS, FAMILIES, Forbidding, Noise, assert_same_weights, box, image, samples, small, weights
 
 from sb3_incremental import (
     DAEDQN,
@@ -209,25 +209,6 @@ def test_predict_has_the_parents_shapes_and_actions(space):
         action, expected = (model.predict(observation, deterministic=True)[0] for model in (ours, theirs))
         assert isinstance(action, np.ndarray)
         np.testing.assert_array_equal(action, expected, strict=True)
-
-
-class Forbidding(Noise):
-    """In state s, action s is illegal."""
-
-    def __init__(self, **options):
-        super().__init__(spaces.Discrete(3), **options)
-
-    def reset(self, **options):
-        self.state, info = super().reset(**options)
-        return self.state, info
-
-    def step(self, action):
-        assert action != self.state
-        self.state, *rest = super().step(action)
-        return self.state, *rest
-
-    def action_masks(self):
-        return np.arange(3) != self.state
 
 
 @pytest.mark.parametrize("agent", AGENTS)

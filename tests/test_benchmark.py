@@ -36,7 +36,7 @@ def test_a_budget_scales_the_schedule_and_the_papers_budget_changes_nothing():
 def test_the_atari_protocol_end_to_end(scratch):
     flags = (
         "--games",
-        "Seaquest",
+        "Boxing",
         "--seeds",
         0,
         "--budget",
@@ -56,9 +56,7 @@ def test_the_atari_protocol_end_to_end(scratch):
         "incremental_rainbow": [25, 50, 75],
         "dae_rainbow": [25, 50, 75],
     }
-    assert all(
-        result["at_steps"] == [50, 100] and not np.any(np.array(result["scores"]) % 20) for result in results.values()
-    )
+    assert all(result["at_steps"] == [50, 100] and np.shape(result["scores"]) == (2, 1) for result in results.values())
     assert "| dae_rainbow |" in (folder / "table.md").read_text()
     assert (folder / "curves.png").exists()
     assert len(find_curves(folder)) == 3

@@ -5,14 +5,12 @@ import shutil
 import signal
 import socket
 import subprocess
-import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import jobs
 import optuna
-import psutil
 import pytest
 from commands import in_background, run, wait_for, write_config
 from optuna.trial import TrialState
@@ -29,12 +27,6 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
-
-
-def kill_tree(pid):
-    for process in [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]:
-        if process.is_running():
-            process.kill()
 
 
 def squares_despite_a_kill(folder, kill, **options):
@@ -69,51 +61,25 @@ def test_local_workers_are_replaced_and_finished_runs_are_not_repeated(scratch):
 
 
 @pytest.fixture
-def ray_address(monkeypatch):
-    """Two nodes on loopback, with one core each."""
-    pytest.importorskip("ray")
-    settings = {
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-        "PYTHONPATH": str(Path(__file__).parent),
-    }
-    for name, value in settings.items():
-        monkeypatch.setenv(name, value)
-    port = free_port()
-    start = [
-        Path(sys.executable).with_name("ray"),
-        "start",
-        "--block",
-        "--num-cpus=1",
-        "--num-gpus=0",
-        "--node-ip-address=127.0.0.1",
-        "--disable-usage-stats",
-        "--object-store-memory=100000000",
-    ]
-    with tempfile.TemporaryDirectory() as folder:
-        roles = [
-            ["--head", f"--port={port}", "--include-dashboard=false", f"--temp-dir={folder}"],
-            [f"--address=127.0.0.1:{port}"],
-        ]
-        nodes = []
-        try:
-            for number, role in enumerate(roles):
-                log = Path(folder) / f"{number}.log"
-                with log.open("w") as output:
-                    nodes.append(
-                        subprocess.Popen(
-                            [*start, *role],
-                            stdout=output,
-                            stderr=output,
-                            cwd=folder,
-                            env=os.environ | {"PYTHONUNBUFFERED": "1"},
-                        )
-                    )
-                wait_for(lambda log=log: "Ray runtime started" in log.read_text())
-            yield f"127.0.0.1:{port}"
-        finally:
-            for node in nodes:
-                kill_tree(node.pid)
+def ray_address(monkeypatch, tmp_path):
+    """Two nodes with one core each, which talk to nothing but loopback."""
+    # Without this file, Ray asks the cloud providers' metadata services where it runs, even with reporting off.
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    # It also reports that reporting is off.
+    monkeypatch.setenv("RAY_USAGE_STATS_REPORT_URL", f"http://127.0.0.1:{free_port()}")
+    # Otherwise Ray swaps loopback for the machine's outward address.
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent))
+    node = dict(num_cpus=1, num_gpus=0, node_ip_address="127.0.0.1", object_store_memory=100_000_000)
+    cluster = pytest.importorskip("ray.cluster_utils").Cluster(True, head_node_args=node | {"include_dashboard": False})
+    try:
+        cluster.add_node(**node)
+        assert cluster.address.startswith("127.0.0.1:")
+        yield cluster.address
+    finally:
+        cluster.shutdown()
 
 
 def test_a_ray_cluster_loses_no_run_and_needs_no_shared_disk(ray_address, scratch):

@@ -26,7 +26,7 @@ def test_a_study_resumes_and_its_config_reproduces_the_best_score():
         "tune",
         *task,
         "-conf",
-        write_config("CartPole-v1", ["n_timesteps: 600", "learning_rate: 0.01"]),
+        write_config("CartPole-v1", ["n_timesteps: 1500", "learning_rate: 0.01", "train_freq: 1"]),
         "--seeds",
         4,
         5,

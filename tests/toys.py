@@ -52,6 +52,25 @@ class Noise(gym.Env):
         return self.observation_space.sample(), self.reward, ends and not self.truncates, ends and self.truncates, {}
 
 
+class Forbidding(Noise):
+    """In state s, action s is illegal."""
+
+    def __init__(self, **options):
+        super().__init__(spaces.Discrete(3), **options)
+
+    def reset(self, **options):
+        self.state, info = super().reset(**options)
+        return self.state, info
+
+    def step(self, action):
+        assert action != self.state
+        self.state, *rest = super().step(action)
+        return self.state, *rest
+
+    def action_masks(self):
+        return np.arange(3) != self.state
+
+
 class Matching(gym.Env):
     """Pays 1 for the action whose number is shown, for ten steps."""
 

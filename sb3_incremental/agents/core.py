@@ -75,6 +75,12 @@ class AgentCore(OffPolicyAlgorithm):
     ) -> None:
         if isinstance(policy, str) and policy not in self.policy_aliases:
             raise unknown("policy", policy, self.policy_aliases)
+        action_space = getattr(env, "action_space", None)
+        if isinstance(action_space, spaces.Box | spaces.MultiDiscrete | spaces.MultiBinary):
+            raise ValueError(
+                f"DQN agents need Discrete actions, not {action_space}. Discretise them with a wrapper, "
+                "or use SAC or PPO."
+            )
         if new_weights not in NEW_WEIGHTS:
             raise unknown("new_weights", new_weights, NEW_WEIGHTS)
         if not (priority_exponent >= 0 and 0 <= priority_beta <= 1):

@@ -13,11 +13,11 @@ from stable_baselines3.common.utils import get_parameters_by_name, obs_as_tensor
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from sb3_incremental.agents.rollout import CollectingAgent
-from sb3_incremental.envs.stages import count_stacked_frames, read_plan
+from sb3_incremental.envs.stages import check_spaces_unchanged, count_stacked_frames, read_plan
 from sb3_incremental.growth.change import Growth, GrowthError, IndexMap, ObservationMap, Placement, find_growth
 from sb3_incremental.growth.extractors import trace_extractor
-from sb3_incremental.growth.layers import transplant
-from sb3_incremental.growth.observations import carry_statistics, pad_entry, probe_observations
+from sb3_incremental.growth.layers import NewRows, transplant
+from sb3_incremental.growth.observations import carry_statistics, pad_entry, probe_observations, read_statistics
 from sb3_incremental.growth.optimizers import grow_optimizer
 from sb3_incremental.growth.view import View
 from sb3_incremental.replay.any_buffer import grown_buffer
@@ -28,7 +28,8 @@ SelfAgent = TypeVar("SelfAgent", bound="GrowingAgent")
 
 class GrowingAgent(CollectingAgent):
     _callback: BaseCallback | None = None
-    _trained_normalized = False
+    #: VecNormalize's statistics when the model was saved, for growing it without its old env.
+    _statistics: dict[str, Any] | None = None
 
     @property
     def stages_left(self) -> int:
@@ -51,6 +52,7 @@ class GrowingAgent(CollectingAgent):
         :param copy_actions: ``{new action: old action}``, in the new numbering, to start as a copy.
         """
         new_env = self._wrap_env(gym.make(env) if isinstance(env, str) else env, self.verbose)
+        check_spaces_unchanged(new_env)
         new_stack = count_stacked_frames(new_env)
         maps: dict[str, Any] = dict(action_map=action_map, observation_map=observation_map, copy_actions=copy_actions)
         growth = find_growth(self, new_env, stacks=(self._frame_stack or new_stack, new_stack), **maps)
@@ -59,12 +61,10 @@ class GrowingAgent(CollectingAgent):
                 f"Replay holds {self.n_envs} parallel envs, and the new env has {new_env.num_envs}. "
                 "Use as many as before, or give up replay with model.replay_buffer.reset()."
             )
-        if self.env is not None and (self._vec_normalize_env is None) != (unwrap_vec_normalize(new_env) is None):
-            raise GrowthError("Only one of the old and the new env is under VecNormalize. Wrap them alike.")
-        if self.env is None and (self._trained_normalized or unwrap_vec_normalize(new_env) is not None):
+        if (self._old_statistics() is None) != (unwrap_vec_normalize(new_env) is None):
             raise GrowthError(
-                "Growing under VecNormalize needs the old statistics. "
-                "Load the model with env=VecNormalize.load(path, old_env)."
+                "Only one of the old and the new env is under VecNormalize. Wrap them alike, "
+                "and load a zip of SB3's with env=VecNormalize.load(path, old_env)."
             )
         plan = read_plan(new_env)
         for env_stage in range(plan.n_stages):
@@ -75,6 +75,9 @@ class GrowingAgent(CollectingAgent):
                 break
         self._grow(new_env, growth, env_stage)
         return self
+
+    def _old_statistics(self) -> dict[str, Any] | None:
+        return self._statistics if self.env is None else read_statistics(self._vec_normalize_env)
 
     def next_stage(self) -> None:
         """Grow to the next stage of a staged env. Episodes under way are cut short."""
@@ -142,7 +145,7 @@ class GrowingAgent(CollectingAgent):
             policy = self.policy_class(env.observation_space, env.action_space, self.lr_schedule, **kwargs).to(
                 self.device
             )
-            features = self._transplant_into(policy, inner)
+            features = self._transplant_into(policy, inner, self._new_rows(inner.copies), self.new_weights)
             exploration = copy.copy(self.exploration)
             exploration.grow(inner.actions, features)
         self._check_values_kept(policy, growth, inner)
@@ -151,8 +154,8 @@ class GrowingAgent(CollectingAgent):
             buffer = grown_buffer(buffer, growth, env, frame_stack) if env.num_envs == self.n_envs else None
 
         normalizer = unwrap_vec_normalize(env)
-        if self._vec_normalize_env is not None and normalizer is not None:
-            carry_statistics(self._vec_normalize_env, normalizer, growth, self._view)
+        if normalizer is not None and (statistics := self._old_statistics()):
+            carry_statistics(statistics, normalizer, growth, self._view)
         self.policy, self.replay_buffer, self.exploration = policy, buffer, exploration
         self.grown_at, self.env_stage, self._unlocked = [*self.grown_at, self.num_timesteps], env_stage, unlocked
         self._vec_normalize_env, self._frame_stack = normalizer, frame_stack
@@ -178,7 +181,7 @@ class GrowingAgent(CollectingAgent):
             self._sync_evaluation_envs()
         self._restart_episodes()
 
-    def _transplant_into(self, policy: BasePolicy, growth: Growth) -> Placement:
+    def _transplant_into(self, policy: BasePolicy, growth: Growth, rows: NewRows, new_weights: str) -> Placement:
         """Fill a fresh policy with this one's weights and optimiser state.
 
         Returns the placement of the extracted features.
@@ -186,11 +189,9 @@ class GrowingAgent(CollectingAgent):
         online, target = getattr(policy, self.network_name), getattr(policy, f"{self.network_name}_target")
         for old, new in ((self._online, online), (self._target, target)):
             readers, features = trace_extractor(old.features_extractor, new.features_extractor, growth)
-            head, rows = getattr(new, self.network_name), self._new_rows(growth.copies)
-            moves = transplant(
-                old, new, head, features, growth.actions, rows, readers=readers, new_weights=self.new_weights
-            )
-        if self.new_weights != "authors":
+            head = getattr(new, self.network_name)
+            moves = transplant(old, new, head, features, growth.actions, rows, readers=readers, new_weights=new_weights)
+        if new_weights != "authors":
             policy.optimizer = grow_optimizer(self.policy.optimizer, self._online, online, moves)
         return features
 

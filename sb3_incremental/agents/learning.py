@@ -16,6 +16,7 @@ from sb3_incremental.networks.noisy import noise
 from sb3_incremental.overriding import overriding
 from sb3_incremental.replay import Batch, IncrementalReplayBuffer
 from sb3_incremental.replay.any_buffer import sample_foreign
+from sb3_incremental.replay.priorities import DIVERGED
 from sb3_incremental.spaces import entries, from_entries, shape_of
 
 # A burst of updates samples this many transitions at a time, if an observation has at most this many numbers.
@@ -80,7 +81,7 @@ class LearningAgent(ActingAgent):
         else:
             losses = (self._train_once(batch_size) for _ in range(gradient_steps))
         if self.device.type == "cpu":
-            logger.record("train/loss", sum(map(th.Tensor.item, losses)) / max(gradient_steps, 1))
+            self._log_loss(sum(map(th.Tensor.item, losses)) / max(gradient_steps, 1))
         else:
             # Reading a loss would make a GPU wait, so only the last one is read, and only to be logged.
             for loss in losses:
@@ -132,8 +133,13 @@ class LearningAgent(ActingAgent):
 
     def _record_loss(self) -> None:
         if self._unread_loss is not None:
-            self.logger.record("train/loss", self._unread_loss.item())
+            self._log_loss(self._unread_loss.item())
             self._unread_loss = None
+
+    def _log_loss(self, loss: float) -> None:
+        if not math.isfinite(loss):
+            raise FloatingPointError(DIVERGED)
+        self.logger.record("train/loss", loss)
 
     def _on_step(self) -> None:
         self._n_calls += 1

@@ -1,5 +1,6 @@
 """The training loop's walk through the env."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Any, TypeVar
 
@@ -8,10 +9,10 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.type_aliases import MaybeCallback, RolloutReturn, TrainFreq, TrainFrequencyUnit
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from sb3_incremental.agents.learning import LearningAgent
-from sb3_incremental.envs.stages import read_time_limit
+from sb3_incremental.envs.stages import check_spaces_unchanged, read_time_limit
 from sb3_incremental.exploration import Outcome, Setting
 from sb3_incremental.exploration.base import random_actions
 from sb3_incremental.fast import Captured
@@ -59,9 +60,12 @@ class CollectingAgent(LearningAgent):
     def learn(self: SelfAgent, *args: Any, **kwargs: Any) -> SelfAgent:
         try:
             super().learn(*args, **kwargs)
-        except BaseException:
+        except BaseException as error:
             # The env may be a step ahead of the model, so training on must start a new episode.
             self._last_obs = self._open_step = None
+            # A worker process may be dead by now, and asking it would hang.
+            if isinstance(error, ValueError) and self.env is not None and isinstance(self.env.unwrapped, DummyVecEnv):
+                check_spaces_unchanged(self.env)
             raise
         finally:
             self._is_learning = False
@@ -95,6 +99,7 @@ class CollectingAgent(LearningAgent):
 
     def _resume_collecting(self, from_scratch: bool = False) -> None:
         assert self.env is not None
+        _check_finite(np.zeros(0), entries(self._last_obs), self.num_timesteps)
         self._env_has_masks = self.env.has_attr("action_masks")
         self._masks = self._read_masks()
         epsilons = self.exploration_initial_eps, self.exploration_final_eps, self.exploration_fraction
@@ -179,6 +184,9 @@ class CollectingAgent(LearningAgent):
         ended = dones.nonzero()[0]
         next_observations = _with_last_observations(new_obs, ended, infos)
         _check_finite(rewards, next_observations, self.num_timesteps)
+        if len(ended):
+            _check_finite(rewards, entries(new_obs), self.num_timesteps)
+            check_spaces_unchanged(self.env, ["action_space"])  # type: ignore[arg-type]
         self._masks = self._read_masks()
         self._store(actions, new_obs, from_entries(next_observations), rewards, dones, infos)
         next_masks = self._store_next_masks(ended, infos)
@@ -257,7 +265,7 @@ def _with_last_observations(new_obs: Any, ended: np.ndarray, infos: list[dict[st
     return parts
 
 
-def _check_finite(rewards: np.ndarray, observations: dict[str, np.ndarray], step: int) -> None:
+def _check_finite(rewards: np.ndarray, observations: Mapping[str, np.ndarray], step: int) -> None:
     for key, values in ((None, rewards), *observations.items()):
         if values.dtype.kind == "f" and np.count_nonzero(np.isfinite(values)) < values.size:
             name = "the reward" if key is None else describe(key)

@@ -1,32 +1,30 @@
 """Saving and loading models and replay. What we add to SB3's zip is JSON and tensors, under a format version."""
 
-import io
 import json
-import os
 import zipfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import numpy as np
+from gymnasium import spaces
 from stable_baselines3 import HerReplayBuffer
-from stable_baselines3.common.save_util import json_to_data, load_from_zip_file, open_path
+from stable_baselines3.common.save_util import json_to_data, load_from_zip_file
 from stable_baselines3.common.type_aliases import GymEnv
 
 from sb3_incremental.agents.growing import GrowingAgent, check_same_spaces
 from sb3_incremental.exploration import make_exploration
 from sb3_incremental.exploration.base import as_options
-from sb3_incremental.files import replacing
+from sb3_incremental.files import File, reading, writing
+from sb3_incremental.growth.observations import read_statistics
+from sb3_incremental.overriding import overriding
 from sb3_incremental.replay.files import read_buffer, write_buffer
 
 FORMAT_VERSION = 1
 
-File = str | Path | io.BufferedIOBase
 SelfAgent = TypeVar("SelfAgent", bound="IncrementalAgent")
 
 #: Attributes that are saved in the ``incremental`` entry, under their names without the underscore.
-VERSIONED = ("grown_at", "env_stage", "_unlocked", "_frame_stack", "_schedule_steps", "_trained_normalized")
+VERSIONED = ("grown_at", "env_stage", "_unlocked", "_frame_stack", "_schedule_steps", "_statistics")
 #: Attributes that are rebuilt on loading.
 DERIVED = (
     *("exploration", "_view", "_values", "_values_to_act", "_target_values", "_update", "_look_ahead", "_unread_loss"),
@@ -50,7 +48,7 @@ class IncrementalAgent(GrowingAgent):
         """Save as SB3 does, with the stage and the exploration's state. A file is replaced only by a complete one."""
         self._finish_step()
         if self.env is not None:
-            self._trained_normalized = self._vec_normalize_env is not None
+            self._statistics = read_statistics(self._vec_normalize_env)
         state = {name.lstrip("_"): getattr(self, name) for name in VERSIONED} | {
             "format": FORMAT_VERSION,
             "exploration": self.exploration.options(),
@@ -58,8 +56,10 @@ class IncrementalAgent(GrowingAgent):
             "episode_steps": getattr(self, "_episode_steps", None),
         }
         self.incremental = json.loads(json.dumps(state, default=lambda value: value.tolist()))
+        # A staged env's own kind of Discrete would be one more class that the file depends on.
+        plain_actions = overriding(self, action_space=spaces.Discrete(self.action_space.n))
         try:
-            with _writing(path, ".zip") as file:
+            with plain_actions, writing(path, ".zip") as file:
                 super().save(file, exclude, include)
         finally:
             del self.incremental
@@ -96,7 +96,7 @@ class IncrementalAgent(GrowingAgent):
 
         Refuses a file that cannot be loaded.
         """
-        with _reading(path, "zip") as file:
+        with reading(path, "zip") as file:
             try:
                 with zipfile.ZipFile(file) as archive:
                     data = json.loads(archive.read("data"))
@@ -150,7 +150,7 @@ class IncrementalAgent(GrowingAgent):
     def save_replay_buffer(self, path: File) -> None:
         self._finish_step()
         assert self.replay_buffer is not None, "The replay buffer is not defined"
-        with _writing(path, ".pkl") as file:
+        with writing(path, ".pkl") as file:
             write_buffer(self.replay_buffer, file)
 
     def load_replay_buffer(self, path: File, truncate_last_traj: bool = True) -> None:
@@ -158,7 +158,7 @@ class IncrementalAgent(GrowingAgent):
 
         One that does not fit the model is refused, and the old buffer stays.
         """
-        with _reading(path, "pkl") as file:
+        with reading(path, "pkl") as file:
             buffer = read_buffer(file, self, self._make_buffer)
         if (self._view.rows[buffer.actions[: buffer.size()]] < 0).any():
             raise ValueError(
@@ -178,23 +178,3 @@ class IncrementalAgent(GrowingAgent):
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         state_dicts, variables = super()._get_torch_save_params()
         return state_dicts + ["exploration"] * bool(self.exploration.state_dict()), variables
-
-
-@contextmanager
-def _writing(path: File, suffix: str) -> Iterator[Any]:
-    if not isinstance(path, str | os.PathLike):
-        yield path
-        return
-    target = Path(path)
-    with replacing(target if target.suffix else target.with_suffix(suffix)) as draft, draft.open("wb") as file:
-        yield file
-
-
-@contextmanager
-def _reading(path: File, suffix: str) -> Iterator[Any]:
-    if isinstance(path, str | os.PathLike):
-        # A run folder may have the same name as the file, less its suffix.
-        with open_path(f"{path}.{suffix}" if Path(path).is_dir() else Path(path), "r", suffix=suffix) as file:
-            yield file
-    else:
-        yield path

@@ -25,6 +25,11 @@ class Episodes(NamedTuple):
     successes: list[bool]
 
 
+def evaluation_seed(model: IncrementalAgent) -> int | None:
+    """A new seed for each step, so that an evaluation does not depend on those before it, or on a resumption."""
+    return None if model.seed is None else model.seed + 1_000_000 + model.num_timesteps
+
+
 def evaluate(
     model: IncrementalAgent, env: GymEnv, n_episodes: int = 10, epsilon: float = 0.0, seed: int | None = None
 ) -> Episodes:
@@ -77,6 +82,8 @@ class StageEvalCallback(EvalCallback):
         model = self.model
         if self.best_stage != model.stage:
             self.best_stage, self.best_mean_reward = model.stage, -np.inf
+        if model.seed is not None:
+            self.eval_env.seed(evaluation_seed(model))
         best_before = self.best_mean_reward
         with overriding(self, model=ObeyingMasks(model, self.eval_env)):
             continue_training = super()._on_step()

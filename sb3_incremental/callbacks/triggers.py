@@ -1,13 +1,13 @@
 """Callbacks that move a model and its envs to the next stage."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.type_aliases import GymEnv
 
 from sb3_incremental.agents.saving import IncrementalAgent
-from sb3_incremental.callbacks.evaluation import evaluate
+from sb3_incremental.callbacks.evaluation import evaluate, evaluation_seed
 
 
 class _Trigger(BaseCallback):
@@ -19,6 +19,31 @@ class _Trigger(BaseCallback):
                 f"{type(self).__name__} needs an agent that can grow, such as IncrementalDQN, "
                 f"not {type(self.model).__name__}."
             )
+
+    def _grow(self) -> None:
+        self.model.next_stage()
+        if self.verbose:
+            print(f"Grew to stage {self.model.stage} at step {self.num_timesteps:,}")
+
+
+class ExpandWhen(_Trigger):
+    """Unlocks the next stage, if there is one, at each step where ``condition(model)`` is true."""
+
+    def __init__(self, condition: Callable[[IncrementalAgent], bool], verbose: int = 0) -> None:
+        super().__init__(verbose)
+        self.condition = condition
+
+    def _on_step(self) -> bool:
+        if self.condition(self.model) and self.model.stages_left:
+            self._grow()
+        return True
+
+
+class ExpandOnInfo(ExpandWhen):
+    """Unlocks the next stage when any env sets ``info[key]`` to true."""
+
+    def __init__(self, key: str = "expand", verbose: int = 0) -> None:
+        super().__init__(lambda model: any(info.get(key) for info in self.locals["infos"]), verbose)
 
 
 class ExpandAtSteps(_Trigger):
@@ -45,9 +70,7 @@ class ExpandAtSteps(_Trigger):
     def _on_step(self) -> bool:
         while self._due and self.num_timesteps >= self._due[0]:
             del self._due[0]
-            self.model.next_stage()
-            if self.verbose:
-                print(f"Grew to stage {self.model.stage} at step {self.num_timesteps:,}")
+            self._grow()
         return True
 
 
@@ -102,9 +125,7 @@ class ExpandOnSuccess(_Trigger):
         return True
 
     def _passes(self) -> bool:
-        # Seeded afresh, so that a test does not depend on earlier ones or on other evaluations.
-        seed = None if self.model.seed is None else self.model.seed + 1_000_000 + self.num_timesteps
-        episodes = evaluate(self.model, self.eval_env, self.n_eval_episodes, self.epsilon, seed)
+        episodes = evaluate(self.model, self.eval_env, self.n_eval_episodes, self.epsilon, evaluation_seed(self.model))
         mean_return = float(np.mean(episodes.returns))
         self.logger.record("stage_test/mean_reward", mean_return)
         if self.reward_threshold is not None:

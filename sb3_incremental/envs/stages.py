@@ -1,5 +1,6 @@
 """What a staged env tells the model, and how the model hears it through layers of VecEnv wrappers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Any
@@ -113,6 +114,24 @@ def count_stacked_frames(env: VecEnv) -> int:
     return count * int(
         np.prod([wrapper.stacked_obs.n_stack for wrapper in wrappers if isinstance(wrapper, VecFrameStack)])
     )
+
+
+def check_spaces_unchanged(env: VecEnv, names: Sequence[str] = ("action_space", "observation_space")) -> None:
+    """Vector envs cache their spaces, so nothing else would notice an env that has changed its own."""
+    inner = vec_layers(env)[-1]
+    for name in names:
+        for space in inner.get_attr(name):
+            cached = getattr(inner, name)
+            if space is not cached and _sizes(space) != _sizes(cached):
+                raise ValueError(
+                    f"The env changed its own {name} from {cached} to {space}. Give model.expand() the changed "
+                    "gymnasium env, or declare the final spaces and stage it with ExpandingActions or "
+                    "ExpandingObservations."
+                )
+
+
+def _sizes(space: spaces.Space) -> dict[str, int]:
+    return {key: count_units(part) for key, part in entries(space).items()}
 
 
 def read_time_limit(env: VecEnv) -> int | None:

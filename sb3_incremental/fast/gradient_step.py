@@ -22,6 +22,7 @@ class GradientStep:
     """
 
     _young: YoungWeights
+    _settings: tuple
     _last_rate: float | None
 
     def __init__(
@@ -39,7 +40,7 @@ class GradientStep:
         self._fast = fast
         self._device = optimizer.param_groups[0]["params"][0].device
         self._captured = Captured(self._backward_and_update, modules, self._device, fast)
-        self._prepare()
+        self._state: dict | None = None
 
     def __call__(self, *arguments: Any) -> Outputs:
         if (

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import get_obs_shape, is_image_space
-from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_incremental.growth.change import Growth
@@ -52,25 +51,29 @@ def probe_observations(observation_space: spaces.Space, known: View, count: int)
     return probes
 
 
-def carry_statistics(old: VecNormalize, new: VecNormalize, growth: Growth, known: View) -> None:
-    """Give ``new`` the running statistics of the features in ``known``, and start the others afresh.
+def read_statistics(env: VecNormalize | None) -> dict[str, Any] | None:
+    """The running statistics of returns and of each observation entry, as plain dicts."""
+    if env is None:
+        return None
+    observations = entries(env.obs_rms) if env.norm_obs else {}
+    return copy.deepcopy(
+        {"returns": vars(env.ret_rms), "observations": {key: vars(rms) for key, rms in observations.items()}}
+    )
+
+
+def carry_statistics(old: dict[str, Any], new: VecNormalize, growth: Growth, known: View) -> None:
+    """Give ``new`` the old statistics of the features in ``known``, and start the others afresh.
 
     Counts become one per feature: under the old count, a new feature's scale would take as
     many steps to settle as have gone before.
     """
-    new.ret_rms = copy.deepcopy(old.ret_rms)
-    if not (old.norm_obs and new.norm_obs):
-        return
-    before = dict(entries(old.obs_rms))
-    grown: dict[str, Any] = {}
-    for key in entries(new.obs_rms):
+    vars(new.ret_rms).update({name: np.float64(value) for name, value in old["returns"].items()})
+    for key, rms in entries(new.obs_rms).items() if new.norm_obs else ():
         space = entries(growth.new_space)[key]
         # One imagined sample of variance 1 keeps the first real ones from being blown up.
-        grown[key] = fresh = RunningMeanStd(shape=space.shape)
-        fresh.count = np.ones(space.shape)  # type: ignore[assignment]
-        if key in before and key in known.features:
+        rms.mean, rms.var, rms.count = np.zeros(space.shape), np.ones(space.shape), np.ones(space.shape)
+        if key in known.features:
             old_space, units = entries(growth.old_space)[key], known.features[key]
-            for name in ("mean", "var", "count"):
-                values = np.broadcast_to(getattr(before[key], name), old_space.shape).reshape(unit_shape(old_space))
-                getattr(fresh, name).reshape(unit_shape(space))[growth.features[key].index[units]] = values[units]
-    new.obs_rms = grown if isinstance(new.obs_rms, dict) else next(iter(grown.values()))
+            for name, values in old["observations"].get(key, {}).items():
+                by_unit = np.broadcast_to(values, old_space.shape).reshape(unit_shape(old_space))
+                getattr(rms, name).reshape(unit_shape(space))[growth.features[key].index[units]] = by_unit[units]

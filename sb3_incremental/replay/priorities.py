@@ -5,6 +5,7 @@ import numpy as np
 # A wide tree has few levels, and NumPy's cost is per level, not per element.
 FAN_OUT = 32
 MIN_PRIORITY = 1e-6
+DIVERGED = "The loss is no longer finite, so training has diverged. Lower the learning rate."
 
 
 class SumTree:
@@ -81,6 +82,6 @@ class Priorities:
         priorities = (np.abs(errors, dtype=np.float64) + MIN_PRIORITY) ** self.exponent
         highest = float(priorities.max())
         if not np.isfinite(highest):
-            raise FloatingPointError("The loss is no longer finite, so training has diverged. Lower the learning rate.")
+            raise FloatingPointError(DIVERGED)
         self.tree.set(slots, priorities)
         self.highest = max(self.highest, highest)

@@ -1,6 +1,7 @@
 """Opening Optuna's database, and keeping its password out of everything that is printed or saved."""
 
 import re
+import warnings
 from pathlib import Path
 
 import optuna
@@ -24,6 +25,7 @@ def open_storage(url: str, heartbeat_seconds: int = HEARTBEAT_SECONDS) -> optuna
     if "://" not in url:
         Path(url).parent.mkdir(parents=True, exist_ok=True)
         url = sqlalchemy.URL.create("sqlite", database=url).render_as_string()
+    warnings.filterwarnings("ignore", ".*heartbeat", optuna.exceptions.ExperimentalWarning)
     try:
         return optuna.storages.RDBStorage(
             re.sub(r"^postgres(ql)?://", "postgresql+psycopg://", url),
