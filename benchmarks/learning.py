@@ -1,7 +1,4 @@
-"""Learning results on small tasks, with the shipped configs. Finished runs are kept, and not repeated.
-
-python benchmarks/learning.py drop-in | expanding-world | rainbow [--seeds ...] [--params JSON] [--results FILE]
-"""
+"""Learning results on small tasks. Finished runs are kept in results/, and not repeated."""
 
 import argparse
 import json
@@ -14,35 +11,50 @@ from rl_zoo3.exp_manager import ExperimentManager
 from stable_baselines3 import DQN
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_incremental import ExpandOnSuccess
+from sb3_incremental import ExpandOnSuccess, evaluate
 from sb3_incremental.experiments.statistics import markdown_table, with_interval
 from sb3_incremental.zoo.algorithms import ALGORITHMS
-from sb3_incremental.zoo.checks import checked
-from sb3_incremental.zoo.config import find_entry, shipped_files
+from sb3_incremental.zoo.config import load_hyperparameters
 from sb3_incremental.zoo.runs import run_jobs
 
 # Settings were chosen on seeds below 100.
 REPORTED_SEEDS = list(range(100, 110))
+CLASSIC = ["CartPole-v1", "Acrobot-v1", "MountainCar-v0"]
+FIFTY_ROOMS = {"env_kwargs": {"n_rooms": 50}}
+# For each experiment: envs, and agents with their changes to the shipped config.
 EXPERIMENTS = {
-    "drop-in": (["CartPole-v1", "Acrobot-v1", "MountainCar-v0"], ["DQN", "dae_dqn"]),
-    "expanding-world": (["ExpandingWorld-v0"], ["dae_dqn", "incremental_dqn"]),
-    "rainbow": (["CartPole-v1"], ["incremental_rainbow"]),
+    "drop-in": (CLASSIC, [("DQN", None), ("dae_dqn", None)]),
+    "rainbow": (["CartPole-v1"], [("incremental_rainbow", None)]),
+    "expanding-world": (
+        ["ExpandingWorld-v0"],
+        [("incremental_dqn", None), ("incremental_dqn", {"exploration": "dae"}), ("dae_dqn", None)],
+    ),
+    "lava-world": (
+        ["LavaWorld-v0"],
+        [
+            ("incremental_dqn", FIFTY_ROOMS),
+            ("incremental_dqn", FIFTY_ROOMS | {"exploration": "m_stage"}),
+            ("mstage_dqn", FIFTY_ROOMS),
+        ],
+    ),
 }
 
 
 def run(env, agent, seed, params=None):
     """SB3's DQN gets the same entry as ours, which on classic control is the zoo's own."""
-    algo = "incremental_dqn" if agent == "DQN" else agent
-    options = checked(algo, find_entry(shipped_files(algo), [env]) | (params or {}))
+    options = load_hyperparameters("incremental_dqn" if agent == "DQN" else agent, env, None, params or {}, {})
     options = ExperimentManager._preprocess_schedules(options)
     if isinstance(options.get("policy_kwargs"), str):
         options["policy_kwargs"] = eval(options["policy_kwargs"])
-    steps, growth = options.pop("n_timesteps"), options.pop("expand_on_success", None)
-    model = (DQN if agent == "DQN" else ALGORITHMS[agent])(
-        env=make_vec_env(env, seed=seed), seed=seed, device="cpu", **options
+    steps, growth, env_kwargs, normalize = (
+        options.pop(key, None) for key in ("n_timesteps", "expand_on_success", "env_kwargs", "normalize")
     )
-    test_env = make_vec_env(env, seed=seed + 10_000)
+    train_env, test_env = (make_vec_env(env, seed=seed + shift, env_kwargs=env_kwargs) for shift in (0, 10_000))
+    if normalize:
+        train_env, test_env = VecNormalize(train_env, **normalize), VecNormalize(test_env, training=False, **normalize)
+    model = (DQN if agent == "DQN" else ALGORITHMS[agent])(env=train_env, seed=seed, device="cpu", **options)
     if growth:
         trigger, start = ExpandOnSuccess(test_env, **growth), time.perf_counter()
         model.learn(steps, callback=trigger)
@@ -51,7 +63,12 @@ def run(env, agent, seed, params=None):
             "steps": model.num_timesteps,
             "seconds": round(time.perf_counter() - start, 1),
         }
-    return {"score": float(evaluate_policy(model.learn(steps), test_env, n_eval_episodes=50)[0])}
+    model.learn(steps)
+    return {
+        "score": float(
+            np.mean(evaluate(model, test_env, 50).returns) if normalize else evaluate_policy(model, test_env, 50)[0]
+        )
+    }
 
 
 def summary(runs):
@@ -70,15 +87,18 @@ def main():
     parser.add_argument("--envs", nargs="+")
     parser.add_argument("--agents", nargs="+")
     parser.add_argument(
-        "--params", type=json.loads, nargs="+", default=[None], help="JSON overrides of the config; each is run"
+        "--params", type=json.loads, nargs="+", help="JSON changes to the config of --agents; each is run"
     )
     parser.add_argument("--results", type=Path)
-    parser.add_argument("--n-jobs", type=int, default=2)
+    parser.add_argument("--n-jobs", type=int)
     options = parser.parse_args()
     envs, agents = EXPERIMENTS[options.experiment]
+    if options.agents:
+        agents = list(product(options.agents, options.params or [None]))
     cells = [
         {"env": env, "agent": agent} | ({"params": params} if params else {})
-        for env, agent, params in product(options.envs or envs, options.agents or agents, options.params)
+        for env in options.envs or envs
+        for agent, params in agents
     ]
     path = options.results or Path(__file__).parent / "results" / f"{options.experiment}.jsonl"
     runs = run_jobs(run, [cell | {"seed": seed} for seed in options.seeds for cell in cells], path, options.n_jobs)
@@ -86,7 +106,7 @@ def main():
         [cell["env"], cell["agent"], cell.get("params", ""), *summary(runs[number :: len(cells)])]
         for number, cell in enumerate(cells)
     ]
-    print(markdown_table(["Env", "Agent", "Overrides", "Result [95% interval]", "Each seed"], rows))
+    print(markdown_table(["Env", "Agent", "Changes", "Result [95% interval]", "Each seed"], rows))
 
 
 if __name__ == "__main__":

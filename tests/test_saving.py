@@ -108,7 +108,7 @@ def test_sb3s_own_model_and_replay_load_and_grow(agent, parent, space, tmp_path)
     )
     found, expected = ours.replay_buffer.next_observations, theirs.replay_buffer.next_observations
     found, expected = (found["a"], expected["a"]) if isinstance(found, dict) else (found, expected)
-    np.testing.assert_array_equal(found[:], np.roll(expected, -13, axis=0))
+    np.testing.assert_array_equal(found[:], expected)
     ours.expand(Noise(space, 5)).learn(20, reset_num_timesteps=False)
     assert (ours.num_timesteps, ours.q_values(observations).shape, ours.exploration.name) == (
         53,
@@ -173,3 +173,19 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         model.learn(20).save(tmp_path / "model")
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [before]
+
+
+def test_sb3s_memory_saving_replay_loads(tmp_path):
+    options = dict(
+        buffer_size=20, optimize_memory_usage=True, replay_buffer_kwargs={"handle_timeout_termination": False}
+    )
+    theirs = small(DQN, Noise(image(1)), **options).learn(33)
+    theirs.save_replay_buffer(tmp_path / "replay")
+    ours = small(DAEDQN, Noise(image(1)), **options)
+    ours.load_replay_buffer(tmp_path / "replay")
+    batch, in_order = (
+        ours.replay_buffer.gather(np.arange(19)),
+        np.roll(theirs.replay_buffer.observations[:, 0], -14, axis=0),
+    )
+    np.testing.assert_array_equal([batch.observations, batch.next_observations], [in_order[:-1], in_order[1:]])
+    assert ours.replay_buffer.size() == 19

@@ -1,10 +1,12 @@
 """Situations that SB3's and the zoo's users run into."""
 
+import copy
 import gc
 import json
 import subprocess
 import sys
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -13,7 +15,7 @@ from gymnasium import spaces
 from sb3_contrib.common.maskable.evaluation import evaluate_policy as evaluate_masked
 from stable_baselines3.common.callbacks import BaseCallback, EvalCallback, StopTrainingOnRewardThreshold
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.vec_env import VecNormalize, VecVideoRecorder
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize, VecVideoRecorder
 from toys import AGENTS, FAMILIES, Forbidding, Noise, assert_same_weights, box, image, samples, small, weights
 
 from sb3_incremental import (
@@ -191,3 +193,37 @@ def test_growth_leaves_nothing_of_the_old_networks_behind():
         model.next_stage()
     gc.collect()
     assert [reference() for reference in old] == [None] * 15
+
+
+@pytest.mark.parametrize("agent", [DAEDQN, DAEQRDQN])
+def test_a_deep_copy_is_a_model_of_its_own(agent):
+    model = small(agent, Noise()).learn(30)
+    before, twin = model.q_values(np.ones(3)), copy.deepcopy(model)
+    np.random.seed(0)
+    model.learn(30, reset_num_timesteps=False)
+    np.testing.assert_array_equal(twin.q_values(np.ones(3)), before)
+    np.random.seed(0)
+    assert_same_weights(twin.learn(30, reset_num_timesteps=False), model)
+
+
+def test_threads_can_share_a_model_for_prediction():
+    model, observations = small(DAEDQN, Noise(), policy_kwargs={"net_arch": [512, 512]}), samples(box(3), 2000)
+    with ThreadPoolExecutor(8) as threads:
+        values = np.concatenate(list(threads.map(model.q_values, observations)))
+    np.testing.assert_allclose(values, model.q_values(observations), atol=1e-5)
+
+
+def test_a_vector_env_that_implements_only_stepping():
+    def unimplemented(*args, **kwargs):
+        raise NotImplementedError
+
+    class Adapter(VecEnv):
+        get_attr = set_attr = env_method = env_is_wrapped = step_async = close = unimplemented
+
+        def __init__(self):
+            inner = make_vec_env(Noise, 2)
+            vars(self).update(vars(inner), step=inner.step, reset=inner.reset)
+
+        reset = step_wait = unimplemented
+
+    assert small(DAEDQN, Adapter()).learn(40).replay_buffer.dones.sum() == 4

@@ -1,5 +1,7 @@
 """From observations to action values and actions."""
 
+import threading
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,19 +15,23 @@ from sb3_incremental.fast import Captured
 from sb3_incremental.networks.noisy import noise
 from sb3_incremental.spaces import Observation, describe, entries, from_entries, shape_of
 
+# A recording has one set of tensors, so threads that share a model must take turns.
+_PREDICTING = threading.Lock()
+
 
 class ActingAgent(AgentCore):
     def _policy_changed(self) -> None:
         super()._policy_changed()
-        self._values, self._values_to_act, self._target_values = (
-            Captured(th.no_grad()(function), [network], self.device, self.fast)
-            for function, network in [
-                (lambda observations: (self._evaluate(self._online, observations),), self._online),
-                (self._noisy_values_and_features, self._online),
-                (lambda observations: (self._evaluate(self._target, observations),), self._target),
-            ]
+        self._values = Captured(partial(self._plain_values, self._online), [self._online], self.device, self.fast)
+        self._target_values = Captured(
+            partial(self._plain_values, self._target), [self._target], self.device, self.fast
         )
+        self._values_to_act = Captured(self._noisy_values_and_features, [self._online], self.device, self.fast)
 
+    def _plain_values(self, network: Any, observations: Any) -> tuple[th.Tensor]:
+        return (self._evaluate(network, observations),)
+
+    @th.no_grad()
     def _evaluate(self, network: Any, observations: Any) -> th.Tensor:
         if network.training:
             network.eval()
@@ -45,7 +51,11 @@ class ActingAgent(AgentCore):
 
         Columns are in the env's order.
         """
-        return self._values(self._as_batch(observation)[0])[0].cpu().numpy().copy()
+        return self._read_values(self._as_batch(observation)[0])
+
+    def _read_values(self, batch: Any) -> np.ndarray:
+        with _PREDICTING:
+            return self._values(batch)[0].cpu().numpy().copy()
 
     def predict(
         self,
@@ -68,7 +78,7 @@ class ActingAgent(AgentCore):
     ) -> np.ndarray:
         """As :meth:`predict`, with a given chance of a random action."""
         batch, is_batch = self._as_batch(observation)
-        values = self._values(batch)[0].cpu().numpy()
+        values = self._read_values(batch)
         masks = None if action_masks is None else self._unlocked_part(action_masks)
         rows = best_actions(values, masks)
         if epsilon > 0:

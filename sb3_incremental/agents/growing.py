@@ -13,7 +13,7 @@ from stable_baselines3.common.utils import get_parameters_by_name, obs_as_tensor
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from sb3_incremental.agents.rollout import CollectingAgent
-from sb3_incremental.envs.stages import check_spaces_unchanged, count_stacked_frames, read_plan
+from sb3_incremental.envs.stages import check_spaces_unchanged, count_stacked_frames, envs_have, read_plan
 from sb3_incremental.growth.change import Growth, GrowthError, IndexMap, ObservationMap, Placement, find_growth
 from sb3_incremental.growth.extractors import trace_extractor
 from sb3_incremental.growth.layers import NewRows, transplant
@@ -27,7 +27,6 @@ SelfAgent = TypeVar("SelfAgent", bound="GrowingAgent")
 
 
 class GrowingAgent(CollectingAgent):
-    _callback: BaseCallback | None = None
     #: VecNormalize's statistics when the model was saved, for growing it without its old env.
     _statistics: dict[str, Any] | None = None
 
@@ -91,7 +90,7 @@ class GrowingAgent(CollectingAgent):
     def sync_stage(self, env: GymEnv) -> None:
         """Put a staged env at the model's stage, as evaluation needs. Other envs are left alone."""
         vec_env = self._wrap_env(env, monitor_wrapper=False)
-        if not vec_env.has_attr("set_stage"):
+        if not envs_have(vec_env, "set_stage"):
             return
         plan = read_plan(vec_env)
         stage = min(self.env_stage, plan.n_stages - 1)
@@ -131,7 +130,7 @@ class GrowingAgent(CollectingAgent):
 
     def _sync_evaluation_envs(self) -> None:
         for callback in _walk(self._callback):
-            if hasattr(callback, "eval_env"):
+            if isinstance(getattr(callback, "eval_env", None), gym.Env | VecEnv):
                 self.sync_stage(callback.eval_env)
 
     def _grow(self, env: VecEnv, growth: Growth, env_stage: int) -> None:

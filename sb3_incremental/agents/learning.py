@@ -37,12 +37,10 @@ class LearningAgent(ActingAgent):
         self._update = GradientStep(
             self._loss, self.policy.optimizer, [self.policy], max_grad_norm=self.max_grad_norm, fast=self.fast
         )
-        self._look_ahead = Captured(
-            lambda *columns: (self._best_next(*columns),), [self.policy], self.device, self.fast
-        )
+        self._look_ahead = Captured(self._best_next, [self.policy], self.device, self.fast)
 
     @th.no_grad()
-    def _best_next(self, next_observations: Any, next_masks: th.Tensor | None) -> th.Tensor:
+    def _best_next(self, next_observations: Any, next_masks: th.Tensor | None) -> tuple[th.Tensor]:
         """The target network's outputs for the best legal next action."""
         online, target = self._online, self._target
         with noise(online, target), self._precision(online), self._precision(target):
@@ -50,13 +48,15 @@ class LearningAgent(ActingAgent):
             scores = self._evaluate(online, next_observations) if self.double_q else self._expected(outputs)
         if next_masks is not None:
             scores = scores.masked_fill(~next_masks, -th.inf)
-        return _pick(outputs, scores.argmax(dim=1))
+        return (_pick(outputs, scores.argmax(dim=1)),)
 
     def _loss(self, *columns: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
         """The mean loss of a :class:`Batch`, and the priority of each transition."""
         batch, online = Batch(*columns), self._online
         following = (
-            self._best_next(batch.next_observations, batch.next_masks) if batch.best_next is None else batch.best_next
+            self._best_next(batch.next_observations, batch.next_masks)[0]
+            if batch.best_next is None
+            else batch.best_next
         )
         self.policy.set_training_mode(True)
         with noise(online), self._precision(online):

@@ -12,7 +12,7 @@ from stable_baselines3.common.type_aliases import MaybeCallback, RolloutReturn, 
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from sb3_incremental.agents.learning import LearningAgent
-from sb3_incremental.envs.stages import check_spaces_unchanged, read_time_limit
+from sb3_incremental.envs.stages import check_spaces_unchanged, envs_have, read_time_limit
 from sb3_incremental.exploration import Outcome, Setting
 from sb3_incremental.exploration.base import random_actions
 from sb3_incremental.fast import Captured
@@ -56,6 +56,7 @@ class CollectingAgent(LearningAgent):
     _schedule_steps = 0
     _episode_steps: np.ndarray
     _is_learning = False
+    _callback: BaseCallback | None = None
 
     def learn(self: SelfAgent, *args: Any, **kwargs: Any) -> SelfAgent:
         try:
@@ -68,7 +69,7 @@ class CollectingAgent(LearningAgent):
                 check_spaces_unchanged(self.env)
             raise
         finally:
-            self._is_learning = False
+            self._is_learning, self._callback = False, None
         self._record_loss()
         return self
 
@@ -100,7 +101,7 @@ class CollectingAgent(LearningAgent):
     def _resume_collecting(self, from_scratch: bool = False) -> None:
         assert self.env is not None
         _check_finite(np.zeros(0), entries(self._last_obs), self.num_timesteps)
-        self._env_has_masks = self.env.has_attr("action_masks")
+        self._env_has_masks = envs_have(self.env, "action_masks")
         self._masks = self._read_masks()
         epsilons = self.exploration_initial_eps, self.exploration_final_eps, self.exploration_fraction
         self.exploration.start(

@@ -171,6 +171,9 @@ class IncrementalAgent(GrowingAgent):
                 buffer.truncate_last_trajectory()
         buffer.device = self.device
         self.replay_buffer = buffer
+        if truncate_last_traj and not self._is_learning:
+            # The env is not where the file's episodes stopped, so the next learn() must cut them.
+            self._last_obs = None
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), *VERSIONED, *DERIVED]

@@ -12,6 +12,7 @@ from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import VecEnv, sync_envs_normalization
 
 from sb3_incremental.agents.saving import IncrementalAgent
+from sb3_incremental.envs.stages import envs_have
 from sb3_incremental.overriding import overriding
 
 BEST_OF_STAGE = "best_model_stage_{}.zip"
@@ -96,7 +97,7 @@ class ObeyingMasks:
     """Stands in for a model in code that calls ``predict`` and knows nothing of the env's action masks."""
 
     def __init__(self, model: IncrementalAgent, env: VecEnv) -> None:
-        self._model, self._env, self._has_masks = model, env, env.has_attr("action_masks")
+        self._model, self._env, self._has_masks = model, env, envs_have(env, "action_masks")
 
     def masks(self) -> np.ndarray | None:
         return get_action_masks(self._env) if self._has_masks else None

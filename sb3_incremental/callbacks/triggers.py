@@ -8,6 +8,7 @@ from stable_baselines3.common.type_aliases import GymEnv
 
 from sb3_incremental.agents.saving import IncrementalAgent
 from sb3_incremental.callbacks.evaluation import evaluate, evaluation_seed
+from sb3_incremental.envs.stages import envs_have
 
 
 class _Trigger(BaseCallback):
@@ -105,7 +106,7 @@ class ExpandOnSuccess(_Trigger):
     def _init_callback(self) -> None:
         super()._init_callback()
         self._n_stages = self.model.env_stage + self.model.stages_left + 1
-        if self._n_stages > 1 and not self.eval_env.has_attr("set_stage"):
+        if self._n_stages > 1 and not envs_have(self.eval_env, "set_stage"):
             raise ValueError("The evaluation env is not staged. Wrap it as the training env is wrapped.")
         if np.ndim(self.reward_threshold) and np.size(self.reward_threshold) != self._n_stages:  # type: ignore[arg-type]
             raise ValueError(

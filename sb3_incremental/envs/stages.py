@@ -8,7 +8,14 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
-from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecFrameStack, VecTransposeImage
+from stable_baselines3.common.vec_env import (
+    DummyVecEnv,
+    SubprocVecEnv,
+    VecEnv,
+    VecEnvWrapper,
+    VecFrameStack,
+    VecTransposeImage,
+)
 
 from sb3_incremental.growth.view import Unlocked
 from sb3_incremental.spaces import WHOLE, count_units, describe, entries, shape_of, unit_shape
@@ -78,10 +85,18 @@ class Unlockable(spaces.Discrete):
         return super().sample(mask, probability)
 
 
+def envs_have(env: VecEnv, name: str) -> bool:
+    """Adapters to other simulators often leave ``get_attr`` unimplemented."""
+    try:
+        return env.has_attr(name)
+    except NotImplementedError:
+        return False
+
+
 def read_plan(env: VecEnv) -> StagePlan:
     """The plan of a vector env, for the observations that its outermost wrapper gives."""
     n_actions = int(env.action_space.n)  # type: ignore[attr-defined]
-    plans = env.env_method("stage_plan") if env.has_attr("stage_plan") else [StagePlan()]
+    plans = env.env_method("stage_plan") if envs_have(env, "stage_plan") else [StagePlan()]
     plan = plans[0]
     if not all(_same_plan(plan, other) for other in plans[1:]):
         raise ValueError("The parallel envs have different stages. Give them all the same groups.")
@@ -109,7 +124,7 @@ def count_stacked_frames(env: VecEnv) -> int:
     """How many frames each observation stacks."""
     *wrappers, inner = vec_layers(env)
     count = getattr(inner, "n_stack", 1)
-    if inner.env_is_wrapped(gym.wrappers.FrameStackObservation, 0)[0]:
+    if isinstance(inner, DummyVecEnv | SubprocVecEnv) and inner.env_is_wrapped(gym.wrappers.FrameStackObservation)[0]:
         count = inner.get_attr("stack_size", 0)[0]
     return count * int(
         np.prod([wrapper.stacked_obs.n_stack for wrapper in wrappers if isinstance(wrapper, VecFrameStack)])
@@ -119,7 +134,7 @@ def count_stacked_frames(env: VecEnv) -> int:
 def check_spaces_unchanged(env: VecEnv, names: Sequence[str] = ("action_space", "observation_space")) -> None:
     """Vector envs cache their spaces, so nothing else would notice an env that has changed its own."""
     inner = vec_layers(env)[-1]
-    for name in names:
+    for name in names if isinstance(inner, DummyVecEnv | SubprocVecEnv) else ():
         for space in inner.get_attr(name):
             cached = getattr(inner, name)
             if space is not cached and _sizes(space) != _sizes(cached):
@@ -135,7 +150,7 @@ def _sizes(space: spaces.Space) -> dict[str, int]:
 
 
 def read_time_limit(env: VecEnv) -> int | None:
-    return env.get_attr("_max_episode_steps", 0)[0] if env.has_attr("_max_episode_steps") else None
+    return env.get_attr("_max_episode_steps", 0)[0] if envs_have(env, "_max_episode_steps") else None
 
 
 def vec_layers(env: VecEnv) -> list[VecEnv]:

@@ -47,8 +47,8 @@ class Situation(Protocol):
 class Outcome(NamedTuple):
     """What came of a choice.
 
-    :param td_targets: Gives the one-step TD targets of the envs with these indices, at the cost of a
-        forward pass. They bootstrap through truncation but not termination, and are NaN where unknown.
+    ``td_targets(envs)`` gives the one-step TD targets of the envs with these indices, at the cost of a
+    forward pass. They bootstrap through truncation but not termination, and are NaN where unknown.
     """
 
     actions: np.ndarray
@@ -86,7 +86,7 @@ class Exploration:
 
     def act(self, situation: Situation) -> np.ndarray:
         epsilon = self.epsilon(situation)
-        self.mean_epsilon = epsilon if isinstance(epsilon, float) else float(np.sum(epsilon)) / self.n_envs
+        self.mean_epsilon = sum(epsilon.tolist()) / self.n_envs if isinstance(epsilon, np.ndarray) else epsilon
         self.explored = self.rng.random(self.n_envs) < epsilon
         n_exploring = np.count_nonzero(self.explored)
         if n_exploring == self.n_envs:

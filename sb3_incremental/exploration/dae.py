@@ -1,5 +1,6 @@
 """Dual-Adaptive ε-greedy Exploration (Ding, Jiang, Chen and Chen, AAAI 2023)."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -80,8 +81,8 @@ class DAE(Exploration, name="dae"):
         least = float(situation.scheduled_epsilon if self.min_epsilon is None else self.min_epsilon)
         if least >= self.max_epsilon:
             return least
-        probability = 0.5 + 0.5 * np.tanh(0.5 * self.meta_policy.logits(situation.features)[:, 0])
-        return np.maximum(np.minimum(probability, self.max_epsilon), least)
+        logits = self.meta_policy.logits(situation.features).tolist()
+        return np.array([max(min(0.5 + 0.5 * math.tanh(0.5 * logit), self.max_epsilon), least) for (logit,) in logits])
 
     def exploratory_actions(self, situation: Situation) -> np.ndarray:
         return best_actions(-self.explorer.logits(situation.features), situation.masks)

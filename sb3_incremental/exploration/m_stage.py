@@ -21,12 +21,14 @@ def m_stage_epsilon(episode: Any, step: Any, *, m_stages: int, anneal_episodes: 
     _check_counts(m_stages=m_stages, anneal_episodes=anneal_episodes, episode_length=episode_length)
     if np.any(np.minimum(episode, step) < 0):
         raise ValueError(f"episode and step count from 0; got {episode} and {step}.")
-    return np.clip(_segments_begun(step, m_stages, episode_length) - episode * m_stages / anneal_episodes, 0.0, 1.0)
+    return np.clip(
+        _segments_begun(step, m_stages, episode_length, np.minimum) - episode * m_stages / anneal_episodes, 0.0, 1.0
+    )
 
 
-def _segments_begun(step: Any, m_stages: int, episode_length: int) -> Any:
+def _segments_begun(step: Any, m_stages: int, episode_length: int, minimum: Any = min) -> Any:
     # In integers, so that a step on a segment's boundary falls in the right one.
-    return np.minimum(step * m_stages // episode_length + 1, m_stages)
+    return minimum(step * m_stages // episode_length + 1, m_stages)
 
 
 def _check_counts(**counts: object) -> None:
@@ -77,12 +79,12 @@ class MStage(Exploration, name="m_stage"):
         return self.episodes / self.anneal_episodes if self.anneal_episodes else self.steps / max(self.anneal_steps, 1)
 
     def epsilon(self, situation: Situation) -> float | np.ndarray:
-        setting, progress, steps = self.setting, self.progress, situation.episode_steps
-        if progress >= 1:
-            return float(setting.final_epsilon)
-        length = self.episode_length or setting.time_limit or self._longest or int(steps.max()) + 1
-        raw = _segments_begun(steps, self.m_stages, length) - progress * self.m_stages
-        return np.maximum(np.minimum(raw, setting.initial_epsilon), setting.final_epsilon)
+        # Plain floats, because NumPy's cost for each call would show beside a small network.
+        highest, lowest, *_, time_limit = self.setting
+        annealed, steps = self.progress * self.m_stages, situation.episode_steps.tolist()
+        length = self.episode_length or time_limit or self._longest or max(steps) + 1
+        each = [max(min(_segments_begun(step, self.m_stages, length) - annealed, highest), lowest) for step in steps]
+        return each[0] if self.n_envs == 1 else np.array(each)
 
     def observe(self, situation: Situation, outcome: Outcome) -> None:
         self.steps += self.n_envs

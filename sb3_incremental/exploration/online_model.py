@@ -36,21 +36,21 @@ class OnlineModel:
         )
         self.network = make_head(n_features, n_outputs, net_arch)
         self._use(th.optim.Adam(self.network.parameters(), lr=learning_rate))
-        self._predict = Captured(
-            th.no_grad()(lambda features: (self.network(features),)), [self.network], th.device("cpu"), fast
-        )
+        self._predict = Captured(self._forward, [self.network], th.device("cpu"), fast)
         self._features = np.zeros((batch_size, n_features), np.float32)
         self._labels = np.zeros(batch_size, np.int64)
         self._waiting = 0
 
     def _use(self, optimizer: th.optim.Optimizer) -> None:
         self.optimizer = optimizer
-        self._step = GradientStep(
-            lambda features, labels: (self._loss(self.network(features), labels),),
-            optimizer,
-            [self.network],
-            fast=self._fast,
-        )
+        self._step = GradientStep(self._batch_loss, optimizer, [self.network], fast=self._fast)
+
+    @th.no_grad()
+    def _forward(self, features: th.Tensor) -> tuple[th.Tensor]:
+        return (self.network(features),)
+
+    def _batch_loss(self, features: th.Tensor, labels: th.Tensor) -> tuple[th.Tensor]:
+        return (self._loss(self.network(features), labels),)
 
     def logits(self, features: np.ndarray) -> np.ndarray:
         """Valid until the next call."""

@@ -14,7 +14,8 @@ from sb3_incremental.fast.tape import Outputs, Tape
 TRUSTED_PACKAGES = ("torch.nn.modules.", "stable_baselines3.", "sb3_contrib.", "sb3_incremental.")
 # Recordings keep their intermediate tensors, so rare shapes and huge inputs run plainly.
 MAX_RECORDINGS = 8
-MAX_INPUT_BYTES = 64 << 20
+MAX_INPUT_BYTES = 16 << 20
+MAX_ROWS = 4096
 
 
 class Captured:
@@ -50,6 +51,10 @@ class Captured:
         self._parameters = self._parameter_identities()
         self._replayable = self._enabled and all(map(_is_replayable, modules))
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy records anew: these recordings point into the original's tensors."""
+        return vars(self) | {"_recordings": {}}
+
     def __call__(self, *arguments: Any) -> Outputs:
         if self._tables != self._table_copies or self._parameters != self._parameter_identities():
             self.forget()
@@ -77,8 +82,8 @@ class Captured:
                 ]
             )
 
-        has_room = len(self._recordings) < MAX_RECORDINGS and sum(value.nbytes for value in values) <= MAX_INPUT_BYTES
-        if not (self._replayable and has_room):
+        is_small = len(values[0]) <= MAX_ROWS and sum(value.nbytes for value in values) <= MAX_INPUT_BYTES
+        if not (self._replayable and is_small and len(self._recordings) < MAX_RECORDINGS):
             return run([th.from_numpy(value.copy()).to(self._device, copy=True) for value in values])
         # Tensors made in a caller's inference mode could not be written to outside it.
         with th.inference_mode(False):

@@ -1,5 +1,6 @@
 """Running a function as one CUDA graph, fed by one host-to-device copy."""
 
+import gc
 from collections.abc import Callable
 from itertools import accumulate
 
@@ -50,11 +51,18 @@ class CudaGraph:
         if self._calls <= WARM_UP_CALLS:
             return self._function(self._inputs)
         if self._calls == WARM_UP_CALLS + 1:
-            stream = th.cuda.Stream(self._device)
-            with (
-                th.cuda.device(self._device),
-                th.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"),
-            ):
-                self._outputs = self._function(self._inputs)
+            self._capture()
         self._graph.replay()
         return self._outputs
+
+    def _capture(self) -> None:
+        # Collecting an old graph in the middle of a capture would break it.
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            capture = th.cuda.graph(self._graph, stream=th.cuda.Stream(self._device), capture_error_mode="thread_local")
+            with th.cuda.device(self._device), capture:
+                self._outputs = self._function(self._inputs)
+        finally:
+            if was_collecting:
+                gc.enable()

@@ -64,6 +64,10 @@ class GradientStep:
             self._rate.fill_(self._last_rate)
         return self._captured(*arguments)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy prepares anew, since its step counts may no longer be views of one vector."""
+        return vars(self) | {"_state": None}
+
     def _read_settings(self) -> tuple:
         """What a recording has built in, apart from tensors."""
         optimizer, group = self.optimizer, self.optimizer.param_groups[0]

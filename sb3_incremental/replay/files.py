@@ -126,22 +126,23 @@ def _read_arrays(
 
 
 def _converted(old: ReplayBuffer, new: IncrementalReplayBuffer) -> IncrementalReplayBuffer:
-    """Our buffer with the transitions of SB3's, oldest first."""
-    rows = (np.arange(old.size()) + (old.pos if old.full else 0)) % old.buffer_size
+    """Our buffer with the transitions of SB3's."""
+    places = rows = (np.arange(old.size()) + (old.pos if old.full else 0)) % old.buffer_size
+    new.pos, new.full = old.pos, old.full
     if old.optimize_memory_usage and old.full:
-        rows = rows[1:]  # The oldest observation has made way for the newest next observation.
+        # The oldest observation has made way for the newest next observation, which leaves a gap to close.
+        rows, places, new.pos, new.full = rows[1:], np.arange(len(rows) - 1), len(rows) - 1, False
+    next_rows = (rows + old.optimize_memory_usage) % old.buffer_size
     for name in ("actions", "rewards", "dones", "timeouts"):
-        getattr(new, name)[: len(rows)] = getattr(old, name)[rows]
+        getattr(new, name)[places] = getattr(old, name)[rows]
     for key, store in new.stores.items():
         first = entries(old.observations)[key]
         second = first if old.optimize_memory_usage else entries(old.next_observations)[key]
-        next_rows = (rows + old.optimize_memory_usage) % old.buffer_size
         if isinstance(store, PlainStore):
-            store.observations[: len(rows)], store.next_observations[: len(rows)] = first[rows], second[next_rows]
+            store.observations[places], store.next_observations[places] = first[rows], second[next_rows]
         else:
-            for position, (row, next_row) in enumerate(zip(rows, next_rows, strict=True)):
-                store.add(position, first[row], second[next_row])
-    new.pos, new.full = len(rows) % new.buffer_size, len(rows) == new.buffer_size
+            for place, row, next_row in zip(places, rows, next_rows, strict=True):
+                store.add(int(place), first[row], second[next_row])
     if new.priorities is not None:
         new.priorities.tree.set(np.arange(len(rows) * new.n_envs), 1.0)
     return new

@@ -194,10 +194,8 @@ class GrowthManager(ExperimentManager):
             shutil.rmtree(folder / checkpoints.FOLDER, ignore_errors=True)
         self._lock.release()
         if stopped_by:
-            print(
-                f"Stopped at step {model.num_timesteps:,}. To go on: "
-                f"sb3-incremental train --resume {shlex.quote(str(folder))}"
-            )
+            if checkpoints.latest_checkpoint(folder):
+                print(f"To go on: sb3-incremental train --resume {shlex.quote(str(folder))}")
             sys.exit(128 + stopped_by)
 
     def _final_score(self, model: Any) -> float:

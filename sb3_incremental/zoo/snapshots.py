@@ -12,7 +12,7 @@ import gymnasium as gym
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize
 
-from sb3_incremental.envs.stages import vec_layers
+from sb3_incremental.envs.stages import envs_have, vec_layers
 from sb3_incremental.overriding import overriding
 
 #: The attributes in which SB3's vector wrappers keep their state.
@@ -63,7 +63,10 @@ def take_snapshots(env: VecEnv) -> dict[str, Any]:
         {name: getattr(layer, name) for name in WRAPPER_STATE.get(type(layer), ()) if name in vars(layer)}
         for layer in vec_layers(env)
     ]
-    return {"envs": env.env_method("take_snapshot") if env.has_attr("take_snapshot") else [None], "wrappers": wrappers}
+    return {
+        "envs": env.env_method("take_snapshot") if envs_have(env, "take_snapshot") else [None],
+        "wrappers": wrappers,
+    }
 
 
 def restore_snapshots(env: VecEnv, saved: dict[str, Any]) -> bool:
