@@ -35,6 +35,10 @@ def checked(algo: str, hyperparams: dict[str, Any]) -> dict[str, Any]:
     _check_keys(f"hyperparameter of {algo}", hyperparams, defaults.keys() - set(SET_BY_FLAGS))
     if "policy" not in hyperparams:
         raise ValueError("The hyperparameters lack a policy. Add, for example, policy: MlpPolicy")
+    policy = hyperparams["policy"]
+    # The zoo imports a name with a dot in it.
+    if not isinstance(policy, type) and "." not in str(policy).strip(".") and policy not in agent.policy_aliases:
+        raise unknown("policy", policy, agent.policy_aliases)
     hyperparams = {key: _checked_value(key, value, defaults[key]) for key, value in hyperparams.items()}
     make_exploration(agent._exploration_options(dict(hyperparams)))
     _check_growth(hyperparams.get("expand_at") or [], hyperparams.get("expand_on_success"))
@@ -128,6 +132,6 @@ def _checked_value(key: str, value: Any, default: Any) -> Any:
             or (key == "max_grad_norm" and value is None)
         )
         if not (is_other_form or isinstance(value, int | float)):
-            raise ValueError(f"{key} must be a number, such as {default}, not {value!r}.")
+            raise ValueError(f"{key} must be a number, without quotes, not {value!r}.")
     is_count = type(default) is int or key in ("episode_length", "anneal_episodes")
     return int(value) if is_count and isinstance(value, float) and value.is_integer() else value

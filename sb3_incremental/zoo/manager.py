@@ -174,13 +174,11 @@ class GrowthManager(ExperimentManager):
         super().save_trained_model(model)
         folder, stopped_by = Path(self.save_path), self._checkpointing.stopped_by
         summary = {
-            **dict(
-                algo=self.algo,
-                env=self.env_name.gym_id,
-                seed=self.seed,
-                steps=model.num_timesteps,
-                finished=not stopped_by,
-            ),
+            "algo": self.algo,
+            "env": self.env_name.gym_id,
+            "seed": self.seed,
+            "steps": model.num_timesteps,
+            "finished": not stopped_by,
             "n_stages": self._n_stages,
             "grown_at": model.grown_at,
             "passed_at": [step for callback in self.callbacks for step in getattr(callback, "passed_at", ())],

@@ -36,8 +36,10 @@ def write_report(study: optuna.Study, folder: Path) -> None:
         with warnings.catch_warnings(), pyplot.rc_context(), replacing(folder / f"{picture}.png") as draft:
             warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
             plot(study, target_name=name)  # type: ignore[operator]
+            for axes in pyplot.gcf().axes:
+                axes.tick_params(which="minor", labelbottom=False)
             pyplot.savefig(draft, dpi=90, bbox_inches="tight")
             pyplot.close()
     print(
-        f"Best of {len(study.trials)} trials: mean {name} {best.value:g} with {best.params}\nConfig and plots: {folder}"
+        f"Best is trial {best.number}: mean {name} {best.value:g} with {best.params}\nConfig and plots: {folder}"
     )
