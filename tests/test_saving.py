@@ -3,6 +3,7 @@ import json
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -189,3 +190,19 @@ def test_sb3s_memory_saving_replay_loads(tmp_path):
     )
     np.testing.assert_array_equal([batch.observations, batch.next_observations], [in_order[:-1], in_order[1:]])
     assert ours.replay_buffer.size() == 19
+
+
+def test_files_of_format_1_open_whole():
+    folder = Path(__file__).parent / "data" / "format_1"
+    model, expected = (
+        DAERainbow.load(folder / "model.zip", staged(), device="cpu"),
+        json.loads((folder / "expected.json").read_text()),
+    )
+    model.load_replay_buffer(folder / "replay.pkl")
+    buffer = model.replay_buffer
+    np.testing.assert_allclose(model.q_values(np.ones(4)), expected["q_values"], atol=1e-5)
+    np.testing.assert_allclose(
+        model.exploration.explorer.logits(np.ones((1, 3), np.float32)), expected["explorer"], atol=1e-5
+    )
+    assert [buffer.observations.sum(), buffer.priorities.tree.total] == pytest.approx(expected["replay"])
+    assert model.learn(10, ExpandAtSteps([20, 45]), reset_num_timesteps=False).grown_at == [20, 45]

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import numpy as np
+import torch as th
 from gymnasium import spaces
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.save_util import json_to_data, load_from_zip_file
@@ -28,16 +29,8 @@ VERSIONED = ("grown_at", "env_stage", "_unlocked", "_frame_stack", "_schedule_st
 #: Attributes that are rebuilt on loading.
 DERIVED = (
     *("exploration", "_view", "_values", "_values_to_act", "_target_values", "_update", "_look_ahead", "_unread_loss"),
-    *(
-        "_predict_rng",
-        "_episode_steps",
-        "_masks",
-        "_env_has_masks",
-        "_open_step",
-        "_callback",
-        "_is_learning",
-        "_is_loading",
-    ),
+    *("_predict_rng", "_episode_steps", "_masks", "_env_has_masks"),
+    *("_open_step", "_callback", "_is_learning", "_is_loading"),
 )
 
 
@@ -65,9 +58,17 @@ class IncrementalAgent(GrowingAgent):
             del self.incremental
 
     @classmethod
-    def load(cls: type[SelfAgent], path: File, env: GymEnv | None = None, *args: Any, **kwargs: Any) -> SelfAgent:
+    def load(
+        cls: type[SelfAgent],
+        path: File,
+        env: GymEnv | None = None,
+        device: th.device | str = "auto",
+        custom_objects: dict[str, Any] | None = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> SelfAgent:
         """Load a model of ours, or one saved by the SB3 parent. Keyword arguments replace saved ones, as in SB3."""
-        saved = cls._peek(path)
+        saved = cls._peek(path, custom_objects)
         if env is not None:
             env = cls._wrap_env(env)
             check_same_spaces(env, saved["observation_space"], saved["action_space"])
@@ -75,7 +76,9 @@ class IncrementalAgent(GrowingAgent):
         options = cls._exploration_options(kwargs)
         is_same_kind = "name" not in options or make_exploration(options).name == saved_options["name"]
         exploration = make_exploration(saved_options | options if is_same_kind else options)
-        model = super().load(path, env, *args, _is_loading=True, **(cls._loading_defaults(saved) | kwargs))
+        model = super().load(
+            path, env, device, custom_objects, *args, _is_loading=True, **(cls._loading_defaults(saved) | kwargs)
+        )
         model.set_exploration(exploration, keep_state=True)
         model._is_loading = False
         return model
@@ -91,7 +94,7 @@ class IncrementalAgent(GrowingAgent):
         return {}
 
     @classmethod
-    def _peek(cls, path: File) -> dict[str, Any]:
+    def _peek(cls, path: File, custom_objects: dict[str, Any] | None) -> dict[str, Any]:
         """The saved values, with only the spaces and the policy class unpickled.
 
         Refuses a file that cannot be loaded.
@@ -108,7 +111,8 @@ class IncrementalAgent(GrowingAgent):
         if version > FORMAT_VERSION:
             raise ValueError(f"{path} has format {version}, newer than {FORMAT_VERSION}. Upgrade sb3_incremental.")
         saved = data | json_to_data(
-            json.dumps({name: data[name] for name in ("observation_space", "action_space", "policy_class")})
+            json.dumps({name: data[name] for name in ("observation_space", "action_space", "policy_class")}),
+            custom_objects,
         )
         is_rainbow = "categorical" in data
         if not issubclass(saved["policy_class"], cls.parent_policy) or (is_rainbow and not hasattr(cls, "categorical")):

@@ -127,6 +127,8 @@ def find_growth(
     actions = _checked("action_map", "the action space", action_map, int(old.action_space.n), int(new.action_space.n))
     if not all(0 <= action < actions.size for pair in (copy_actions or {}).items() for action in pair):
         raise GrowthError(f"copy_actions names an action outside 0..{actions.size - 1}: {copy_actions}.")
+    if stacks[1] < stacks[0] and observation_map is None:
+        raise GrowthError(f"Growth only adds, but the new env stacks {stacks[1]} frames against {stacks[0]}.")
     old_entries, new_entries = entries(old.observation_space), entries(new.observation_space)
     if (WHOLE in old_entries) != (WHOLE in new_entries):
         raise GrowthError(

@@ -40,6 +40,4 @@ def write_report(study: optuna.Study, folder: Path) -> None:
                 axes.tick_params(which="minor", labelbottom=False)
             pyplot.savefig(draft, dpi=90, bbox_inches="tight")
             pyplot.close()
-    print(
-        f"Best is trial {best.number}: mean {name} {best.value:g} with {best.params}\nConfig and plots: {folder}"
-    )
+    print(f"Best is trial {best.number}: mean {name} {best.value:g} with {best.params}\nConfig and plots: {folder}")
