@@ -108,8 +108,11 @@ def measure(name, contender, device, scale):
             th.cuda.synchronize()
         return time.perf_counter()
 
+    options = COMMON | workload.options | VARIANTS.get(variant, {})
+    if module.__name__ == "sb3_incremental":
+        options["cuda_graphs"] = True
     start = now()
-    model = agent(policy, env, device=device, **COMMON | workload.options | VARIANTS.get(variant, {}))
+    model = agent(policy, env, device=device, **options)
     model.learn(steps // 4 if workload.task == "learn" else 200)
     observation, updates, warm = model.env.reset()[0] if workload.task == "predict" else None, model._n_updates, now()
     if workload.task == "learn":

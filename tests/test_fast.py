@@ -26,7 +26,9 @@ STABLE = {"optimizer_class": th.optim.Adam, "optimizer_kwargs": {"eps": 1e-3}}
 
 def assert_fast_equals_plain(agent, make_env, steps=60, callback=lambda: None, policy_kwargs=STABLE, **options):
     trained = [
-        small(agent, make_env(), fast=fast, policy_kwargs=dict(policy_kwargs), **options).learn(steps, callback())
+        small(agent, make_env(), fast=fast, cuda_graphs=True, policy_kwargs=dict(policy_kwargs), **options).learn(
+            steps, callback()
+        )
         for fast in (True, False)
     ]
     assert trained[0]._n_updates == trained[1]._n_updates > 10

@@ -22,11 +22,11 @@ _PREDICTING = threading.Lock()
 class ActingAgent(AgentCore):
     def _policy_changed(self) -> None:
         super()._policy_changed()
-        self._values = Captured(partial(self._plain_values, self._online), [self._online], self.device, self.fast)
+        self._values = Captured(partial(self._plain_values, self._online), [self._online], self.device, self._replays)
         self._target_values = Captured(
-            partial(self._plain_values, self._target), [self._target], self.device, self.fast
+            partial(self._plain_values, self._target), [self._target], self.device, self._replays
         )
-        self._values_to_act = Captured(self._noisy_values_and_features, [self._online], self.device, self.fast)
+        self._values_to_act = Captured(self._noisy_values_and_features, [self._online], self.device, self._replays)
 
     def _plain_values(self, network: Any, observations: Any) -> tuple[th.Tensor]:
         return (self._evaluate(network, observations),)

@@ -36,6 +36,7 @@ class AgentCore(OffPolicyAlgorithm):
     :param new_weights: How weights start after growth. ``"safe"`` keeps the growth guarantees;
         ``"paper"`` and ``"authors"`` reproduce the DAE paper's text and code.
     :param fast: Replay recorded updates and fuse Adam. False runs plain PyTorch, for debugging.
+    :param cuda_graphs: Do that on a GPU too. Off by default, because it has not yet been run on one.
     :param bfloat16: Run the features extractor in bfloat16 during updates. Weights, the head and acting stay float32.
     """
 
@@ -70,6 +71,7 @@ class AgentCore(OffPolicyAlgorithm):
         priority_beta: float = 0.4,
         new_weights: str = "safe",
         fast: bool = True,
+        cuda_graphs: bool = False,
         bfloat16: bool = False,
         **kwargs: Any,
     ) -> None:
@@ -90,7 +92,7 @@ class AgentCore(OffPolicyAlgorithm):
             )
         self.exploration: Exploration = make_exploration(exploration)
         self.double_q, self.dueling, self.new_weights = double_q, dueling, new_weights
-        self.fast, self.bfloat16 = fast, bfloat16
+        self.fast, self.cuda_graphs, self.bfloat16 = fast, cuda_graphs, bfloat16
         self.prioritized_replay, self.priority_exponent, self.priority_beta = (
             prioritized_replay,
             priority_exponent,
@@ -129,6 +131,10 @@ class AgentCore(OffPolicyAlgorithm):
 
     def _new_rows(self, copies: dict[int, int]) -> NewRows:
         return NewRows(copies=copies)
+
+    @property
+    def _replays(self) -> bool:
+        return self.fast and (self.device.type == "cpu" or self.cuda_graphs)
 
     @property
     def _online(self) -> Any:

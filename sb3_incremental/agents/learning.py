@@ -35,9 +35,9 @@ class LearningAgent(ActingAgent):
         super()._policy_changed()
         self._unread_loss: th.Tensor | None = None
         self._update = GradientStep(
-            self._loss, self.policy.optimizer, [self.policy], max_grad_norm=self.max_grad_norm, fast=self.fast
+            self._loss, self.policy.optimizer, [self.policy], max_grad_norm=self.max_grad_norm, fast=self._replays
         )
-        self._look_ahead = Captured(self._best_next, [self.policy], self.device, self.fast)
+        self._look_ahead = Captured(self._best_next, [self.policy], self.device, self._replays)
 
     @th.no_grad()
     def _best_next(self, next_observations: Any, next_masks: th.Tensor | None) -> tuple[th.Tensor]:
