@@ -29,11 +29,7 @@ EXPERIMENTS = {
     "rainbow": (["CartPole-v1"], [("incremental_rainbow", None)]),
     "expanding-world": (
         ["ExpandingWorld-v0"],
-        [
-            ("incremental_dqn", None),
-            ("incremental_dqn", {"exploration": {"name": "dae", "min_epsilon": 0.1}}),
-            ("dae_dqn", None),
-        ],
+        [("incremental_dqn", None), ("incremental_dqn", {"exploration": "dae"}), ("dae_dqn", None)],
     ),
     "lava-world": (
         ["LavaWorld-v0"],

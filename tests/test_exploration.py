@@ -170,10 +170,3 @@ def test_stochastic_predictions_do_not_use_the_training_epsilon():
     assert (model.predict(states)[0] != model.predict(states, deterministic=True)[0]).mean() == pytest.approx(
         0.1, abs=0.02
     )
-
-
-def test_dae_follows_the_agents_anneal_and_then_leaves_the_greedy_action_as_often():
-    watch = Watch()
-    options = dict(learning_starts=0, exploration_fraction=0.01, exploration_final_eps=0.12, td_error_threshold=1e9)
-    small(DAEDQN, Noise(), exploration={"learning_rate": 0.05}, **options).learn(400, watch)
-    assert watch.seen[:4] + watch.seen[-1:] == pytest.approx([1, 0.78, 0.56, 0.34, 0.08])

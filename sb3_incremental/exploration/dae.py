@@ -36,9 +36,8 @@ class DAE(Exploration, name="dae"):
     is used as ε. The Explorer Φ(a|s) predicts which action is taken, and its argmin is the one to try.
 
     :param td_error_threshold: The paper's τ.
-    :param min_epsilon: The least ε. By default the agent's ε schedule sets it, so that DAE leaves the greedy
-        action as often as ε-greedy would. While that schedule is above ``max_epsilon``, DAE is ε-greedy.
-    :param max_epsilon: The most ε that Ψ can ask for.
+    :param min_epsilon: The least ε. By default the agent's annealed ε, which ends at ``exploration_final_eps``.
+    :param max_epsilon: The most ε that Ψ can ask for. The lower bound wins if it is higher.
     :param learning_rate: Of Φ and Ψ.
     :param net_arch: Hidden layers of Φ and Ψ.
     :param update_every: Φ and Ψ each take a step after this many examples for each env. The paper's is 1.
@@ -79,20 +78,14 @@ class DAE(Exploration, name="dae"):
         self._totals = [0, 0.0, 0]
 
     def epsilon(self, situation: Situation) -> float | np.ndarray:
-        if self._is_annealing(situation):
-            return situation.scheduled_epsilon
-        # A uniform action is the greedy one once in n times and the Explorer's hardly ever, so it needs less ε.
-        least = situation.scheduled_epsilon * (1 - 1 / self.n_actions) if self.min_epsilon is None else self.min_epsilon
+        least = float(situation.scheduled_epsilon if self.min_epsilon is None else self.min_epsilon)
+        if least >= self.max_epsilon:
+            return least
         logits = self.meta_policy.logits(situation.features).tolist()
         return np.array([max(min(0.5 + 0.5 * math.tanh(0.5 * logit), self.max_epsilon), least) for (logit,) in logits])
 
     def exploratory_actions(self, situation: Situation) -> np.ndarray:
-        if self._is_annealing(situation):
-            return super().exploratory_actions(situation)
         return best_actions(-self.explorer.logits(situation.features), situation.masks)
-
-    def _is_annealing(self, situation: Situation) -> bool:
-        return self.min_epsilon is None and situation.scheduled_epsilon > self.max_epsilon
 
     def observe(self, situation: Situation, outcome: Outcome) -> None:
         self.explorer.learn(situation.features, outcome.actions)
