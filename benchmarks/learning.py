@@ -29,7 +29,7 @@ EXPERIMENTS = {
     "rainbow": (["CartPole-v1"], [("incremental_rainbow", None)]),
     "expanding-world": (
         ["ExpandingWorld-v0"],
-        [("incremental_dqn", None), ("incremental_dqn", {"exploration": "dae"}), ("dae_dqn", None)],
+        [("dae_dqn", None), ("incremental_dqn", {"exploration": "dae"})],
     ),
     "lava-world": (
         ["LavaWorld-v0"],
