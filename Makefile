@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 .PHONY: demo test lint docs install
 
 demo: $(INSTALLED)
-	$(BIN)/sb3-incremental train --algo dae_dqn --env ExpandingWorld-v0 --seed 0 --num-threads 1 --device cpu
+	$(BIN)/sb3-incremental train --algo dae_dqn --env ExpandingWorld-v0 --seed 0 --num-threads 1 --device cpu --log-interval 200
 
 test: $(INSTALLED)
 	$(BIN)/pytest -q -rs -n 2
