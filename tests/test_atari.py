@@ -52,7 +52,7 @@ def test_a_step_is_four_frames_on_every_id(name, stickiness):
     assert [emulator.step(np.array([0]))[4]["episode_frame_number"][0] - start for _ in range(3)] == [4, 8, 12]
 
 
-def test_frames_are_exactly_those_of_sb3s_stack():
+def test_a_game_runs_as_under_sb3s_stack():
     theirs = VecTransposeImage(VecFrameStack(make_atari_env("MsPacmanNoFrameskip-v4", seed=0), 4))
     ours, rng = make_atari_vec_env("MsPacman", seed=0), np.random.default_rng(0)
     assert (ours.observation_space, ours.action_space) == (theirs.observation_space, theirs.action_space)
@@ -62,7 +62,11 @@ def test_frames_are_exactly_those_of_sb3s_stack():
     score = 0
     for actions in rng.integers(9, size=(150, 1)):
         found, expected = ours.step(actions), theirs.step(actions)
-        np.testing.assert_equal(found[:3], expected[:3])
+        np.testing.assert_equal(found[1:3], expected[1:3])
+        # ALE takes the maximum of two grey frames and SB3 of two colour frames, which can only be brighter.
+        brighter = expected[0].astype(int) - found[0]
+        assert brighter.min() >= 0
+        assert np.count_nonzero(brighter) < 0.02 * brighter.size
         score += found[1][0]
     assert score > 0
 

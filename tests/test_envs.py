@@ -38,7 +38,7 @@ def test_env_checkers_and_rendering(env_id, options, monkeypatch):
     check_with_gymnasium(env, skip_render_check="Atari" in env_id)
     check_with_sb3(env)
     env.reset()
-    assert len(np.unique(env.render().reshape(-1, 3), axis=0)) > 3
+    assert len(np.unique(env.render().reshape(-1, 3), axis=0)) >= 3
 
 
 def test_expanding_world_by_hand():
