@@ -1,7 +1,6 @@
 """Situations that SB3's and the zoo's users run into."""
 
 import copy
-import gc
 import json
 import subprocess
 import sys
@@ -191,7 +190,6 @@ def test_growth_leaves_nothing_of_the_old_networks_behind():
         model.learn(30, reset_num_timesteps=False).q_values(np.zeros(3))
         old += map(weakref.ref, (model.policy, model.policy.optimizer, model.exploration.explorer.network))
         model.next_stage()
-    gc.collect()
     assert [reference() for reference in old] == [None] * 15
 
 

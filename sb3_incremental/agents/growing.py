@@ -1,6 +1,7 @@
 """Growing an agent, to a new env or to the next stage of a staged one."""
 
 import copy
+import gc
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -159,6 +160,8 @@ class GrowingAgent(CollectingAgent):
         self.grown_at, self.env_stage, self._unlocked = [*self.grown_at, self.num_timesteps], env_stage, unlocked
         self._vec_normalize_env, self._frame_stack = normalizer, frame_stack
         self._carry_on_in(env)
+        # The old networks and their recordings refer to one another, so they would linger for many growths.
+        gc.collect()
 
     def _carry_on_in(self, env: VecEnv) -> None:
         """Bring all that depends on the policy or the env up to date, and start new episodes."""
