@@ -27,6 +27,11 @@ class ActingAgent(AgentCore):
             partial(self._plain_values, self._target), [self._target], self.device, self._replays
         )
         self._values_to_act = Captured(self._noisy_values_and_features, [self._online], self.device, self._replays)
+        # A recording of its own, which leaves the outputs of the one above as they are.
+        self._look_at = Captured(self._noisy_values_and_features, [self._online], self.device, self._replays)
+
+    def _features(self, observations: dict[str, np.ndarray]) -> np.ndarray:
+        return self._look_at(from_entries(observations))[1].cpu().numpy()
 
     def _plain_values(self, network: Any, observations: Any) -> tuple[th.Tensor]:
         return (self._evaluate(network, observations),)

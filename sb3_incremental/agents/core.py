@@ -26,15 +26,18 @@ from sb3_incremental.replay.files import REPLACED_BUFFERS
 class AgentCore(OffPolicyAlgorithm):
     """Takes every argument of its SB3 parent, and these.
 
-    :param exploration: A strategy object, a name such as ``"dae"``, or a dict with a ``name`` and
-        options. The agent works on its own copy, ``model.exploration``. By default, ε-greedy.
+    :param exploration: A strategy object, a name such as ``"dae"``, a dict with a ``name`` and options, or a
+        list of these to combine. The agent works on its own copy, ``model.exploration``. By default, ε-greedy.
     :param double_q: Choose the next action with the online network (van Hasselt et al., 2016).
     :param dueling: Split the head into state value and advantages.
+    :param advantage_learning: Lower each target by this share of the action's gap to the best one (Bellemare et
+        al., 2016). The best policy stays the same, and is easier to tell from the others.
     :param prioritized_replay: Sample transitions in proportion to their error.
     :param priority_exponent: The α of prioritised replay.
     :param priority_beta: Where the importance-sampling exponent starts. It rises to 1 over training.
     :param new_weights: How weights start after growth. ``"safe"`` keeps the growth guarantees;
         ``"paper"`` and ``"authors"`` reproduce the DAE paper's text and code.
+    :param first_stage: The stage of a staged env to start in, as retraining from scratch does.
     :param fast: Replay recorded updates and fuse Adam. False runs plain PyTorch, for debugging.
     :param cuda_graphs: Do that on a GPU too. Off by default, because it has not yet been run on one.
     :param bfloat16: Run the features extractor in bfloat16 during updates. Weights, the head and acting stay float32.
@@ -66,10 +69,12 @@ class AgentCore(OffPolicyAlgorithm):
         exploration: ExplorationSpec = None,
         double_q: bool = False,
         dueling: bool = False,
+        advantage_learning: float = 0.0,
         prioritized_replay: bool = False,
         priority_exponent: float = 0.5,
         priority_beta: float = 0.4,
         new_weights: str = "safe",
+        first_stage: int = 0,
         fast: bool = True,
         cuda_graphs: bool = False,
         bfloat16: bool = False,
@@ -90,7 +95,13 @@ class AgentCore(OffPolicyAlgorithm):
                 "Priorities need priority_exponent >= 0 and priority_beta in [0, 1]; "
                 f"got {priority_exponent} and {priority_beta}."
             )
+        if not 0 <= advantage_learning < 1:
+            raise ValueError(f"advantage_learning must be in [0, 1), not {advantage_learning}.")
         self.exploration: Exploration = make_exploration(exploration)
+        wanted_noise = self.exploration.network_noise()
+        #: The σ₀ of a head that was made noisy for its first strategy.
+        self.exploration_noise = wanted_noise.sigma if wanted_noise else None
+        self.advantage_learning = advantage_learning
         self.double_q, self.dueling, self.new_weights = double_q, dueling, new_weights
         self.fast, self.cuda_graphs, self.bfloat16 = fast, cuda_graphs, bfloat16
         self.prioritized_replay, self.priority_exponent, self.priority_beta = (
@@ -101,7 +112,7 @@ class AgentCore(OffPolicyAlgorithm):
         #: The value of ``num_timesteps`` at each growth.
         self.grown_at: list[int] = []
         #: The stage of the current env, which differs from ``stage`` after ``expand``.
-        self.env_stage = 0
+        self.env_stage = first_stage
         self._unlocked: Unlocked | None = None
         self._frame_stack: int | None = None
         self._is_loading = False
@@ -127,7 +138,8 @@ class AgentCore(OffPolicyAlgorithm):
         return outputs
 
     def _head_options(self) -> dict[str, Any]:
-        return {"dueling": True} if self.dueling else {}
+        options = {"dueling": self.dueling, "noise_sigma": self.exploration_noise}
+        return {name: value for name, value in options.items() if value}
 
     def _new_rows(self, copies: dict[int, int]) -> NewRows:
         return NewRows(copies=copies)
@@ -155,7 +167,10 @@ class AgentCore(OffPolicyAlgorithm):
         if self.env is not None:
             self._frame_stack = count_stacked_frames(self.env)
             if not self._is_loading:
-                self._unlocked = read_plan(self.env).unlocked(self.env_stage, self.observation_space)
+                plan = read_plan(self.env)
+                if self.env_stage not in range(plan.n_stages):
+                    raise ValueError(f"first_stage must be from 0 to {plan.n_stages - 1}, not {self.env_stage!r}.")
+                self._unlocked = plan.unlocked(self.env_stage, self.observation_space)
         policy_kwargs = self._policy_kwargs(self._unlocked)
         if self.replay_buffer_class in (None, IncrementalReplayBuffer, *REPLACED_BUFFERS):
             self.replay_buffer_class = None
@@ -214,6 +229,8 @@ class AgentCore(OffPolicyAlgorithm):
         :param keep_state: Carry over what the old strategy has learned and counted, if it is of the same kind.
         """
         strategy = make_exploration(exploration)
+        if strategy.network_noise() and "noise_sigma" not in self._head_options():
+            raise ValueError("This model has no noisy layers. Choose noisy_nets exploration when creating a model.")
         # Building a strategy's networks must not shift the random numbers that the agent's get.
         with th.random.fork_rng(devices=[]):
             rng = np.random.default_rng(self._seed_sequence(0))

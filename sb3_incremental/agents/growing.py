@@ -21,6 +21,7 @@ from sb3_incremental.growth.layers import NewRows, transplant
 from sb3_incremental.growth.observations import carry_statistics, pad_entry, probe_observations, read_statistics
 from sb3_incremental.growth.optimizers import grow_optimizer
 from sb3_incremental.growth.view import View
+from sb3_incremental.networks.noisy import noisy_layers
 from sb3_incremental.replay.any_buffer import grown_buffer
 from sb3_incremental.spaces import entries, from_entries
 
@@ -148,6 +149,10 @@ class GrowingAgent(CollectingAgent):
             features = self._transplant_into(policy, inner, self._new_rows(inner.copies), self.new_weights)
             exploration = copy.copy(self.exploration)
             exploration.grow(inner.actions, features)
+        wanted_noise = exploration.network_noise()
+        if wanted_noise and wanted_noise.resets_at_growth:
+            for layer in noisy_layers(policy):
+                layer.reset_noise()
         self._check_values_kept(policy, growth, inner)
         frame_stack, buffer = count_stacked_frames(env), self.replay_buffer
         if buffer is not None and env is not self.env:

@@ -58,13 +58,22 @@ class LearningAgent(ActingAgent):
             if batch.best_next is None
             else batch.best_next
         )
+        rewards = batch.rewards
+        if self.advantage_learning:
+            rewards = rewards - self.advantage_learning * self._action_gaps(batch)
         self.policy.set_training_mode(True)
         with noise(online), self._precision(online):
             current = _pick(self._outputs(online, batch.observations), batch.actions)
         self.policy.set_training_mode(False)
-        losses, priorities = self._errors(current, following, batch.rewards, batch.discounts)
+        losses, priorities = self._errors(current, following, rewards, batch.discounts)
         shares = th.full_like(losses, 1 / len(losses))
         return th.dot(losses, shares if batch.weights is None else shares * batch.weights), priorities
+
+    def _action_gaps(self, batch: Batch) -> th.Tensor:
+        """How far each action's value is below the best in its state, by the target network."""
+        with self._precision(self._target):
+            values = self._evaluate(self._target, batch.observations)
+        return values.amax(dim=1) - _pick(values, batch.actions)
 
     def _precision(self, network: nn.Module) -> AbstractContextManager:
         return overriding(network, uses_bfloat16=True) if self.bfloat16 else nullcontext()

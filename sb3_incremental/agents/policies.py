@@ -92,11 +92,11 @@ class QNetwork(_ViewingNetwork, dqn_policies.QNetwork):
 
 
 class QuantileNetwork(_ViewingNetwork, quantile_policies.QuantileNetwork):
-    def __init__(self, view: View, dueling: bool = False, **kwargs: Any) -> None:
+    def __init__(self, view: View, dueling: bool = False, noise_sigma: float | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.view = view
-        if dueling:
-            self.quantile_net = self._make_head(per_action=self.n_quantiles, dueling=True)
+        if dueling or noise_sigma is not None:
+            self.quantile_net = self._make_head(per_action=self.n_quantiles, dueling=dueling, noise_sigma=noise_sigma)
 
 
 class ViewingPolicy(BasePolicy):

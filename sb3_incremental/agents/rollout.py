@@ -192,14 +192,9 @@ class CollectingAgent(LearningAgent):
         self._store(actions, new_obs, from_entries(next_observations), rewards, dones, infos)
         next_masks = self._store_next_masks(ended, infos)
         if situation is not None:
-            self.exploration.observe(
-                situation,
-                Outcome(
-                    rows,
-                    rewards,
-                    dones,
-                    partial(self._td_targets, rewards, dones, infos, next_observations, next_masks),
-                ),
+            td_targets = partial(self._td_targets, rewards, dones, infos, next_observations, next_masks)
+            self._show_strategy(
+                situation, Outcome(rows, rewards, dones, td_targets, partial(self._features, next_observations))
             )
         self._last_obs = new_obs
         self._episode_steps = self._episode_steps + 1
@@ -210,6 +205,13 @@ class CollectingAgent(LearningAgent):
         self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
         self.logger.record("rollout/exploration_rate", self.exploration_rate)
         self._on_step()
+
+    def _show_strategy(self, situation: _Situation, outcome: Outcome) -> None:
+        self.exploration.observe(situation, outcome)
+        bonus = self.exploration.bonus(outcome)
+        if bonus is not None:
+            assert self.replay_buffer is not None
+            self.replay_buffer.rewards[self.replay_buffer.pos - 1] += bonus
 
     def _store(
         self,
@@ -235,6 +237,11 @@ class CollectingAgent(LearningAgent):
             raise ValueError(
                 f"{type(buffer).__name__} cannot keep the env's action masks out of the targets. "
                 "Leave out replay_buffer_class."
+            )
+        if self.advantage_learning:
+            raise ValueError(
+                "advantage_learning would measure gaps to illegal actions in an env that masks them by state. "
+                "Leave it at 0."
             )
         masks = np.zeros((self.n_envs, self.action_space.n), bool)
         masks[:, self._view.actions] = True if self._masks is None else self._masks

@@ -29,7 +29,7 @@ VERSIONED = ("grown_at", "env_stage", "_unlocked", "_frame_stack", "_schedule_st
 #: Attributes that are rebuilt on loading.
 DERIVED = (
     *("exploration", "_view", "_values", "_values_to_act", "_target_values", "_update", "_look_ahead", "_unread_loss"),
-    *("_predict_rng", "_episode_steps", "_masks", "_env_has_masks"),
+    *("_look_at", "_predict_rng", "_episode_steps", "_masks", "_env_has_masks"),
     *("_open_step", "_callback", "_is_learning", "_is_loading"),
 )
 

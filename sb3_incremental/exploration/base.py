@@ -1,11 +1,13 @@
 """The hook through which any agent explores."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from numbers import Integral
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
+from sb3_incremental.exploration.repeats import repeat_actions
 from sb3_incremental.growth.change import Placement
 from sb3_incremental.names import unknown
 
@@ -49,12 +51,21 @@ class Outcome(NamedTuple):
 
     ``td_targets(envs)`` gives the one-step TD targets of the envs with these indices, at the cost of a
     forward pass. They bootstrap through truncation but not termination, and are NaN where unknown.
+    ``next_features()`` gives the features of the states reached, at the same cost.
     """
 
     actions: np.ndarray
     rewards: np.ndarray
     dones: np.ndarray
     td_targets: Callable[[np.ndarray], np.ndarray]
+    next_features: Callable[[], np.ndarray]
+
+
+class Noise(NamedTuple):
+    """NoisyNets' σ₀, and whether growth sets the noise back to it."""
+
+    sigma: float
+    resets_at_growth: bool
 
 
 @dataclass(eq=False)
@@ -62,23 +73,35 @@ class Exploration:
     """A strategy is a dataclass whose fields are its options, as JSON values.
 
     Each env flips its own coin with probability :meth:`epsilon`, and then takes either
-    :meth:`exploratory_actions` or the greedy one. Override :meth:`act` to choose in another way.
+    :meth:`exploratory_actions` or :meth:`greedy_actions`. Override :meth:`act` to choose in another way.
+
+    :param max_repeat: An exploratory action lasts min(Zipf(2), this) steps, as in εz-greedy.
     """
 
+    max_repeat: int = field(default=1, kw_only=True)
+
     name: ClassVar[str]
+    #: Whether ε follows the agent's schedule, unless :meth:`epsilon` is overridden. Otherwise it is 0.
+    follows_schedule: ClassVar[bool] = True
     #: Attributes with JSON values that are saved with the model.
     counters: ClassVar[tuple[str, ...]] = ()
     #: Whether ``predict(deterministic=False)`` uses the training ε. Otherwise it uses ``exploration_final_eps``.
     predicts_with_training_epsilon: ClassVar[bool] = False
 
-    def __init_subclass__(cls, name: str | None = None) -> None:
+    def __init_subclass__(cls, name: str | None = None, is_base: bool = False) -> None:
         cls.name = name or cls.__name__
-        STRATEGIES[cls.name] = cls
+        if not is_base:
+            STRATEGIES[cls.name] = cls
 
     def setup(self, n_actions: int, n_features: int, n_envs: int, rng: np.random.Generator, fast: bool) -> None:
         """Build networks and state. All randomness must come from ``rng``."""
         self.n_actions, self.n_envs, self.rng = n_actions, n_envs, rng
         self.mean_epsilon = 0.0
+        self._repeating: list[list[int]] = []
+
+    def network_noise(self) -> Noise | None:
+        """The noise that the agent's network must have, if this strategy explores through it."""
+        return None
 
     def start(self, setting: Setting, from_scratch: bool) -> None:
         """Training begins, goes on after a pause, or goes on after growth."""
@@ -89,19 +112,36 @@ class Exploration:
         self.mean_epsilon = sum(epsilon.tolist()) / self.n_envs if isinstance(epsilon, np.ndarray) else epsilon
         self.explored = self.rng.random(self.n_envs) < epsilon
         n_exploring = np.count_nonzero(self.explored)
-        if n_exploring == self.n_envs:
-            return self.exploratory_actions(situation)
-        greedy = best_actions(situation.q_values, situation.masks)
-        return np.where(self.explored, self.exploratory_actions(situation), greedy) if n_exploring else greedy
+        actions = self.exploratory_actions(situation) if n_exploring else self.greedy_actions(situation)
+        if 0 < n_exploring < self.n_envs:
+            actions = np.where(self.explored, actions, self.greedy_actions(situation))
+        if self.max_repeat > 1:
+            self._repeating = repeat_actions(
+                self._repeating,
+                actions,
+                self.explored,
+                situation.episode_steps,
+                situation.masks,
+                self.max_repeat,
+                self.rng,
+            )
+        return actions
 
     def epsilon(self, situation: Situation) -> float | np.ndarray:
-        return situation.scheduled_epsilon
+        return situation.scheduled_epsilon if self.follows_schedule else 0.0
+
+    def greedy_actions(self, situation: Situation) -> np.ndarray:
+        return best_actions(situation.q_values, situation.masks)
 
     def exploratory_actions(self, situation: Situation) -> np.ndarray:
         return random_actions(self.rng, self.n_envs, self.n_actions, situation.masks)
 
     def observe(self, situation: Situation, outcome: Outcome) -> None:
         """Learn from the step that :meth:`act` chose. Warm-up steps are not shown."""
+
+    def bonus(self, outcome: Outcome) -> np.ndarray | None:
+        """What to add to each env's reward in replay. Logged returns do not include it."""
+        return None
 
     def grow(self, actions: Placement, features: Placement) -> None:
         """Follow the agent's growth.
@@ -123,41 +163,61 @@ class Exploration:
 
     def get_counters(self) -> dict[str, Any]:
         """The state that is not tensors, as JSON values."""
-        return {"rng": self.rng.bit_generator.state} | {name: getattr(self, name) for name in self.counters}
+        own = {name: getattr(self, name) for name in self.counters}
+        return {"rng": self.rng.bit_generator.state, "repeating": self._repeating} | own
 
     def set_counters(self, counters: dict[str, Any]) -> None:
         self.rng.bit_generator.state = counters["rng"]
+        self._repeating = [entry for entry in counters.get("repeating", []) if entry[0] < self.n_envs]
         vars(self).update({name: counters[name] for name in self.counters})
 
     def options(self) -> dict[str, Any]:
         """The dict from which :func:`make_exploration` builds this strategy anew."""
-        return {"name": self.name} | {field.name: getattr(self, field.name) for field in fields(self)}
+        return {"name": self.name} | {option.name: getattr(self, option.name) for option in fields(self)}
 
 
-ExplorationSpec = Exploration | str | Mapping[str, Any] | None
+ExplorationSpec = Exploration | str | Mapping[str, Any] | Sequence[Any] | None
 
 
 def as_options(spec: ExplorationSpec) -> dict[str, Any]:
     if isinstance(spec, Exploration):
         return spec.options()
+    if isinstance(spec, list | tuple):
+        return {"name": "combined", "parts": spec}
     if not isinstance(spec, str | Mapping | None):
-        raise TypeError(f"exploration must be a strategy object, its name or a dict of its options, not {spec!r}.")
+        raise TypeError(
+            f"exploration must be a strategy object, its name, a dict of its options or a list of these, not {spec!r}."
+        )
     return {"name": spec} if isinstance(spec, str) else dict(spec or {})
 
 
 def make_exploration(spec: ExplorationSpec) -> Exploration:
-    """A new strategy from an object, a name, or a dict with a ``name`` and options."""
+    """A new strategy from an object, a name, a dict with a ``name`` and options, or a list to combine."""
     options = as_options(spec)
     name = options.pop("name", "epsilon_greedy")
     by_plain_name = {_plain(known): strategy for known, strategy in STRATEGIES.items()}
     if _plain(name) not in by_plain_name:
         raise unknown("exploration strategy (import a custom one first)", name, STRATEGIES)
     strategy = type(spec) if isinstance(spec, Exploration) else by_plain_name[_plain(name)]
-    known = [field.name for field in fields(strategy)]
+    known = [option.name for option in fields(strategy)]
     for option in options:
         if option not in known:
-            raise unknown(f"option of {strategy.name} exploration", option, known or ["name"])
-    return strategy(**options)
+            raise unknown(f"option of {strategy.name} exploration", option, known)
+    made = strategy(**options)
+    check_counts(max_repeat=made.max_repeat)
+    return made
+
+
+def check_counts(**counts: object) -> None:
+    for name, count in counts.items():
+        if not isinstance(count, Integral) or int(count) < 1:
+            raise ValueError(f"{name} must be a whole number of at least 1, not {count!r}.")
+
+
+def check_positive(**values: float) -> None:
+    for name, value in values.items():
+        if not value > 0:
+            raise ValueError(f"{name} must be above 0, not {value!r}.")
 
 
 def _plain(name: str) -> str:

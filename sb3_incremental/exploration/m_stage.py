@@ -1,12 +1,11 @@
 """m-stage ε-greedy (Rao and Narasimhan): anneal the early steps of an episode before the late ones."""
 
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from sb3_incremental.exploration.base import Exploration, Outcome, Setting, Situation
+from sb3_incremental.exploration.base import Exploration, Outcome, Setting, Situation, check_counts
 from sb3_incremental.growth.change import Placement
 
 # With no time limit, T is the length of the longest of this many recent episodes.
@@ -18,7 +17,7 @@ def m_stage_epsilon(episode: Any, step: Any, *, m_stages: int, anneal_episodes: 
 
     Both indices start at 0, and either may be an array.
     """
-    _check_counts(m_stages=m_stages, anneal_episodes=anneal_episodes, episode_length=episode_length)
+    check_counts(m_stages=m_stages, anneal_episodes=anneal_episodes, episode_length=episode_length)
     if np.any(np.minimum(episode, step) < 0):
         raise ValueError(f"episode and step count from 0; got {episode} and {step}.")
     return np.clip(
@@ -29,12 +28,6 @@ def m_stage_epsilon(episode: Any, step: Any, *, m_stages: int, anneal_episodes: 
 def _segments_begun(step: Any, m_stages: int, episode_length: int, minimum: Any = min) -> Any:
     # In integers, so that a step on a segment's boundary falls in the right one.
     return minimum(step * m_stages // episode_length + 1, m_stages)
-
-
-def _check_counts(**counts: object) -> None:
-    for name, count in counts.items():
-        if not isinstance(count, Integral) or int(count) < 1:
-            raise ValueError(f"{name} must be a whole number of at least 1, not {count!r}.")
 
 
 @dataclass(eq=False)
@@ -57,7 +50,7 @@ class MStage(Exploration, name="m_stage"):
 
     def __post_init__(self) -> None:
         optional = {"episode_length": self.episode_length, "anneal_episodes": self.anneal_episodes}
-        _check_counts(m_stages=self.m_stages, **{name: count for name, count in optional.items() if count is not None})
+        check_counts(m_stages=self.m_stages, **{name: count for name, count in optional.items() if count is not None})
         self._begin_anneal()
         self.recent_lengths: list[int] = []
 

@@ -1,11 +1,15 @@
 """A small network that a strategy trains on the stream of states."""
 
+import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch as th
+from torch.nn import functional as F
 
+from sb3_incremental.exploration.base import Exploration, check_counts
 from sb3_incremental.fast import Captured, GradientStep
 from sb3_incremental.growth.change import Placement
 from sb3_incremental.growth.layers import NewRows, transplant
@@ -17,6 +21,8 @@ class OnlineModel:
     """An MLP from features to logits, which takes one Adam step on every ``batch_size`` examples it is shown.
 
     It lives on the CPU whatever the agent's device: a GPU would spend longer launching it than running it.
+
+    :param label: An example of one label, for its shape and dtype.
     """
 
     def __init__(
@@ -24,13 +30,14 @@ class OnlineModel:
         n_features: int,
         n_outputs: int,
         loss: Callable[[th.Tensor, th.Tensor], th.Tensor],
+        label: Any,
         *,
         net_arch: Sequence[int],
         learning_rate: float,
         batch_size: int,
         fast: bool,
     ) -> None:
-        self._loss, self._fast = loss, fast
+        self._loss, self._label, self._fast = loss, label, fast
         self._options: dict[str, Any] = dict(
             net_arch=net_arch, learning_rate=learning_rate, batch_size=batch_size, fast=fast
         )
@@ -38,7 +45,7 @@ class OnlineModel:
         self._use(th.optim.Adam(self.network.parameters(), lr=learning_rate))
         self._predict = Captured(self._forward, [self.network], th.device("cpu"), fast)
         self._features = np.zeros((batch_size, n_features), np.float32)
-        self._labels = np.zeros(batch_size, np.int64)
+        self._labels = np.zeros((batch_size, *label.shape), label.dtype)
         self._waiting = 0
 
     def _use(self, optimizer: th.optim.Optimizer) -> None:
@@ -66,10 +73,10 @@ class OnlineModel:
                 self._step(self._features, self._labels)
             features, labels = features[count:], labels[count:]
 
-    def grown(self, features: Placement, outputs: Placement, rows: NewRows) -> "OnlineModel":
+    def grown(self, features: Placement, outputs: Placement, rows: NewRows, new_weights: str = "safe") -> "OnlineModel":
         """A larger model with the same old outputs. Examples that still wait for a batch are dropped."""
-        new = OnlineModel(features.size, outputs.size, self._loss, **self._options)
-        moves = transplant(self.network, new.network, new.network, features, outputs, rows)
+        new = OnlineModel(features.size, outputs.size, self._loss, self._label, **self._options)
+        moves = transplant(self.network, new.network, new.network, features, outputs, rows, new_weights=new_weights)
         new._use(grow_optimizer(self.optimizer, self.network, new.network, moves))
         return new
 
@@ -89,3 +96,49 @@ class OnlineModel:
             parameter_state["step"] = parameter_state["step"].cpu()
         self._waiting = 0
         self.learn(state["waiting_features"].cpu().numpy(), state["waiting_labels"].cpu().numpy())
+
+
+@dataclass(eq=False, kw_only=True)
+class WithModels(Exploration, is_base=True):
+    """The base of strategies that train such networks, and save them by name.
+
+    :param learning_rate: Of the strategy's networks.
+    :param net_arch: Their hidden layers.
+    :param update_every: Each takes a step after this many examples for each env. The DAE paper's is 1.
+    """
+
+    learning_rate: float = 1e-3
+    net_arch: Sequence[int] = (40,)
+    update_every: int = 4
+
+    def __post_init__(self) -> None:
+        check_counts(update_every=self.update_every)
+
+    def setup(self, n_actions: int, n_features: int, n_envs: int, rng: np.random.Generator, fast: bool) -> None:
+        super().setup(n_actions, n_features, n_envs, rng, fast)
+        self._fast = fast
+
+    def _make_model(self, n_features: int, n_outputs: int, loss: Callable[..., th.Tensor], label: Any) -> OnlineModel:
+        options: dict[str, Any] = dict(net_arch=self.net_arch, learning_rate=self.learning_rate, fast=self._fast)
+        return OnlineModel(n_features, n_outputs, loss, label, batch_size=self.update_every * self.n_envs, **options)
+
+    def _models(self) -> dict[str, OnlineModel]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, OnlineModel)}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: model.state_dict() for name, model in self._models().items()}
+
+    def load_state_dict(self, state: dict[str, Any], strict: bool = True) -> None:
+        for name, model in self._models().items():
+            model.load_state_dict(state[name])
+
+
+def chance_loss(logits: th.Tensor, labels: th.Tensor) -> th.Tensor:
+    """For a model whose one output is the logit of a probability."""
+    return F.binary_cross_entropy_with_logits(logits.squeeze(1), labels)
+
+
+def chances(model: OnlineModel, features: np.ndarray, least: float, most: float) -> np.ndarray:
+    """The probabilities that such a model gives, within bounds. Plain floats are quicker than NumPy for so few."""
+    logits = model.logits(features).tolist()
+    return np.array([max(min(0.5 + 0.5 * math.tanh(0.5 * logit), most), least) for (logit,) in logits])

@@ -13,9 +13,14 @@ class NoisyLinear(nn.Linear):
 
     def __init__(self, in_features: int, out_features: int, sigma: float) -> None:
         super().__init__(in_features, out_features)
-        self.weight_sigma = nn.Parameter(th.full_like(self.weight, sigma / in_features**0.5))
-        self.bias_sigma = nn.Parameter(th.full_like(self.bias, sigma / in_features**0.5))
-        self.noise_on = False
+        self.weight_sigma = nn.Parameter(th.empty_like(self.weight))
+        self.bias_sigma = nn.Parameter(th.empty_like(self.bias))
+        self.initial_sigma, self.noise_on = sigma, False
+        self.reset_noise()
+
+    def reset_noise(self) -> None:
+        for sigmas in (self.weight_sigma, self.bias_sigma):
+            nn.init.constant_(sigmas, self.initial_sigma / self.in_features**0.5)
 
     def forward(self, inputs: th.Tensor) -> th.Tensor:
         mean = super().forward(inputs)
@@ -27,10 +32,14 @@ class NoisyLinear(nn.Linear):
         return th.addcmul(mean, F.linear(inputs * noise_in, self.weight_sigma, self.bias_sigma), noise_out)
 
 
+def noisy_layers(*networks: nn.Module) -> list[NoisyLinear]:
+    return [layer for network in networks for layer in network.modules() if isinstance(layer, NoisyLinear)]
+
+
 @contextmanager
 def noise(*networks: nn.Module) -> Iterator[None]:
     """Switch on the noise of every noisy layer in these networks."""
-    layers = [layer for network in networks for layer in network.modules() if isinstance(layer, NoisyLinear)]
+    layers = noisy_layers(*networks)
     for layer in layers:
         layer.noise_on = True
     try:
