@@ -8,9 +8,8 @@ import torch as th
 from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
-from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
-from toys import FAMILIES, Noise, small
+from toys import FAMILIES, Noise, Watch, small
 
 from sb3_incremental import (
     DAE,
@@ -22,17 +21,7 @@ from sb3_incremental import (
     MStageDQN,
     m_stage_epsilon,
 )
-from sb3_incremental.exploration.dae import td_error_rate
-
-
-class Watch(BaseCallback):
-    def __init__(self, read=lambda model: model.exploration_rate):
-        super().__init__()
-        self.read, self.seen = read, []
-
-    def _on_step(self):
-        self.seen.append(self.read(self.model))
-        return True
+from sb3_incremental.exploration.meta_policy import td_error_rate
 
 
 def test_m_stage_by_hand():

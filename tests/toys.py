@@ -6,6 +6,7 @@ import gymnasium as gym
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_incremental import (
     DAEDQN,
@@ -86,6 +87,16 @@ class Matching(gym.Env):
         reward = float(action == self.shown)
         self.steps, self.shown = self.steps + 1, int(self.np_random.integers(self.action_space.n))
         return self.shown, reward, False, self.steps >= 10, {}
+
+
+class Watch(BaseCallback):
+    def __init__(self, read=lambda model: model.exploration_rate):
+        super().__init__()
+        self.read, self.seen = read, []
+
+    def _on_step(self):
+        self.seen.append(self.read(self.model))
+        return True
 
 
 def small(agent, env, **options):

@@ -6,7 +6,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-TASK_LENGTH = 5
+from sb3_incremental.bounds import check_counts
+
 ROOM_SIDE = 5
 STEPS_PER_ROOM = 6
 ROOM_REWARD = 5.0
@@ -51,35 +52,39 @@ class _TaskChain(gym.Env):
         return picture.repeat(CELL_PIXELS, axis=0).repeat(CELL_PIXELS, axis=1)
 
 
-def _check_count(name: str, count: int) -> None:
-    if not isinstance(count, int) or count < 1:
-        raise ValueError(f"{name} must be a whole number of at least 1, not {count!r}.")
-
-
 class Chain(_TaskChain):
-    """Action 1 steps right, and every fifth cell pays 1 when first reached.
+    """Action 1 steps right, and the last cell of each task pays 1 when first reached.
 
     An episode has just enough steps to reach the last.
 
-    :param symmetric: Action 0 steps left. Otherwise it leads to a trap, which ends the episode.
+    :param symmetric: Other actions step left. Otherwise they lead to a trap, which ends the episode.
     """
 
-    def __init__(self, n_tasks: int = 10, symmetric: bool = False, render_mode: str | None = None) -> None:
-        _check_count("n_tasks", n_tasks)
-        length = n_tasks * TASK_LENGTH
+    def __init__(
+        self,
+        n_tasks: int = 10,
+        symmetric: bool = False,
+        task_length: int = 5,
+        n_actions: int = 2,
+        render_mode: str | None = None,
+    ) -> None:
+        check_counts(n_tasks=n_tasks, task_length=task_length, n_actions=n_actions)
+        if n_actions < 2:
+            raise ValueError("A chain needs at least 2 actions.")
+        length = n_tasks * task_length
         start = length if symmetric else 1
         picture = np.full((1, start + length + 1, 3), COLOURS["floor"], np.uint8)
-        picture[0, start + TASK_LENGTH :: TASK_LENGTH] = COLOURS["goal"]
+        picture[0, start + task_length :: task_length] = COLOURS["goal"]
         picture[0, 0] = COLOURS["floor" if symmetric else "lava"]
-        super().__init__(picture, 2, length, render_mode)
-        self._start, self._symmetric, self._n_tasks = start, symmetric, n_tasks
+        super().__init__(picture, n_actions, length, render_mode)
+        self._start, self._symmetric, self._n_tasks, self._task_length = start, symmetric, n_tasks, task_length
 
     def _move(self, action: int) -> tuple[float, bool]:
-        if action == 0 and not self._symmetric:
+        if action != 1 and not self._symmetric:
             self._cell = 0
             return 0.0, True
-        self._cell += 1 if action else -1
-        solves = self._cell == self._start + (self._solved + 1) * TASK_LENGTH
+        self._cell += 1 if action == 1 else -1
+        solves = self._cell == self._start + (self._solved + 1) * self._task_length
         self._solved += solves
         return float(solves), self._solved == self._n_tasks
 
@@ -102,7 +107,7 @@ class LavaWorld(_TaskChain):
         stall_probability: float = 0.01,
         render_mode: str | None = None,
     ) -> None:
-        _check_count("n_rooms", n_rooms)
+        check_counts(n_rooms=n_rooms)
         rng = np.random.RandomState(layout_seed)
         self.lava = rng.random_sample((n_rooms, ROOM_SIDE, ROOM_SIDE)) < lava_share
         #: The row of each room's safe path in each column. It starts at the entrance and ends at the exit.
@@ -120,11 +125,10 @@ class LavaWorld(_TaskChain):
         if self.np_random.random() < self._stall_probability:
             return 0.0, False
         room, (column, row) = self._solved, divmod(self._cell % ROOM_SIDE**2, ROOM_SIDE)
-        row, column = (
-            min(max(value + step, 0), ROOM_SIDE - 1) for value, step in zip((row, column), MOVES[action], strict=True)
-        )
+        down, right = MOVES[action]
+        row, column = min(max(row + down, 0), ROOM_SIDE - 1), min(max(column + right, 0), ROOM_SIDE - 1)
         self._cell = (room * ROOM_SIDE + column) * ROOM_SIDE + row
-        if (row, column) != (self.paths[room, -1], ROOM_SIDE - 1):
+        if column < ROOM_SIDE - 1 or row != self.paths[room, -1]:
             return 0.0, bool(self.lava[room, row, column])
         self._solved += 1
         if self._solved < len(self.paths):

@@ -9,23 +9,17 @@ from matplotlib.figure import Figure
 
 from sb3_incremental.envs.atari import find_game
 from sb3_incremental.experiments.atari import growth_steps
+from sb3_incremental.experiments.report import Runs, distinct
 from sb3_incremental.experiments.statistics import markdown_table, with_interval
-from sb3_incremental.files import replacing
 
 REFERENCE = pd.read_csv(Path(__file__).with_name("atari_reference_scores.csv"), comment="#", index_col="game")
 PANELS_PER_ROW = 4
-
-Runs = list[dict[str, Any]]
 
 
 def human_normalised(game: str, scores: Any) -> Any:
     """0 is random play and 1 is human."""
     random, human = REFERENCE.loc[find_game(game)[0]]
     return (np.asarray(scores) - random) / (human - random)
-
-
-def _distinct(runs: Runs, field: str) -> list[Any]:
-    return list(dict.fromkeys(run[field] for run in runs))
 
 
 def _raw_curves(runs: Runs, method: str, game: str) -> np.ndarray:
@@ -35,12 +29,12 @@ def _raw_curves(runs: Runs, method: str, game: str) -> np.ndarray:
 
 def _normalised_curves(runs: Runs, method: str) -> np.ndarray:
     """Shape (games, seeds, evaluations)."""
-    return np.array([human_normalised(game, _raw_curves(runs, method, game)) for game in _distinct(runs, "game")])
+    return np.array([human_normalised(game, _raw_curves(runs, method, game)) for game in distinct(runs, "game")])
 
 
 def tables(runs: Runs) -> str:
     """Human-normalised aggregates over games, and then the raw final score in each game."""
-    methods, games, rows = _distinct(runs, "method"), _distinct(runs, "game"), []
+    methods, games, rows = distinct(runs, "method"), distinct(runs, "game"), []
     for method in methods:
         curves = _normalised_curves(runs, method)
         best, final = curves.max(axis=2), curves[:, :, -1]
@@ -60,14 +54,14 @@ def tables(runs: Runs) -> str:
 
 def figure(runs: Runs) -> Figure:
     """The mean and median over games if there are several, then each game. Bands span the seeds."""
-    games, steps = _distinct(runs, "game"), runs[0]["at_steps"]
+    games, steps = distinct(runs, "game"), runs[0]["at_steps"]
     titles = ["mean", "median"] * (len(games) > 1) + games
     columns = min(len(titles), PANELS_PER_ROW if len(titles) > PANELS_PER_ROW else 2)
     n_rows = -(-len(titles) // columns)
     picture = Figure(figsize=(max(4 * columns, 6), 3.2 * n_rows), layout="constrained")
     for number, title in enumerate(titles):
         axes = picture.add_subplot(n_rows, columns, number + 1)
-        for method in _distinct(runs, "method"):
+        for method in distinct(runs, "method"):
             if title in games:
                 curves = _raw_curves(runs, method, title)
             else:
@@ -87,10 +81,3 @@ def figure(runs: Runs) -> Figure:
         )
     picture.axes[0].legend(fontsize="small")
     return picture
-
-
-def write_report(runs: Runs, folder: Path) -> None:
-    with replacing(folder / "table.md") as draft:
-        draft.write_text(tables(runs))
-    with replacing(folder / "curves.png") as draft:
-        figure(runs).savefig(draft, dpi=100)

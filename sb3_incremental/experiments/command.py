@@ -1,77 +1,74 @@
 """``sb3-incremental benchmark NAME``."""
 
 import argparse
-from itertools import product
 from pathlib import Path
+from typing import Any
 
-import psutil
-
-from sb3_incremental import make_incremental_atari_env
-from sb3_incremental.envs.atari_vector import FRAME_STACK
-from sb3_incremental.experiments import atari
-from sb3_incremental.experiments.atari_report import write_report
-from sb3_incremental.replay.buffer import check_memory
+from sb3_incremental.experiments import (
+    ablation,
+    atari_command,
+    deep_m_stage,
+    expanding_world,
+    first_visit,
+    m_stage,
+    transfer,
+)
+from sb3_incremental.files import replacing
+from sb3_incremental.names import unknown
 from sb3_incremental.zoo.flags import count
-from sb3_incremental.zoo.runs import run_jobs
+
+# Each module has SEEDS, add_arguments(parser), and measure(options), which returns a Report.
+BENCHMARKS: dict[str, Any] = {
+    "atari": atari_command,
+    "expanding-world": expanding_world,
+    "expanding-world-ablation": ablation,
+    "first-visit": first_visit,
+    "m-stage": m_stage,
+    "m-stage-deep": deep_m_stage,
+    "transfer": transfer,
+}
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("sb3-incremental benchmark")
+    names = parser.add_subparsers(metavar="NAME", required=True)
+    for name, module in BENCHMARKS.items():
+        own = names.add_parser(
+            name,
+            help=module.__doc__,
+            description=module.__doc__,
+            formatter_class=argparse.ArgumentDefaultsHelpFormatter,
+        )
+        own.set_defaults(measure=module.measure)
+        module.add_arguments(own)
+        add = own.add_argument
+        add("--seeds", nargs="+", type=int, default=list(module.SEEDS), metavar="SEED", help="one run for each")
+        add("--n-jobs", type=count, help="runs at a time; by default as many as the machine allows")
+        add(
+            "-f",
+            "--log-folder",
+            type=Path,
+            default=Path("logs/benchmark") / name,
+            help="finished runs found here are not repeated",
+        )
+        add("--ray-address", help="run on this Ray cluster instead of this machine")
+    return parser
 
 
 def main(arguments: list[str]) -> None:
-    parser = argparse.ArgumentParser(
-        "sb3-incremental benchmark", formatter_class=argparse.ArgumentDefaultsHelpFormatter
-    )
-    add = parser.add_argument
-    add("name", choices=["atari"], help="the DAE paper's Incremental Atari: its Table 1 and Fig. 6")
-    add("--games", nargs="+", default=atari.GAMES, metavar="GAME", help="any with all 18 actions")
-    add(
-        "--methods",
-        nargs="+",
-        default=atari.METHODS,
-        metavar="ALGO",
-        help=f"ALGO{atari.ALL_ACTIONS} has all actions from the start",
-    )
-    add("--seeds", nargs="+", type=int, default=[0, 1, 2], metavar="SEED", help="one run for each")
-    add("--budget", type=count, default=atari.PAPER_STEPS, help="agent steps of a run; the schedule scales with it")
-    add("--settings", choices=atari.SETTINGS, default="standard", help="data-efficient is for Rainbow")
-    add("--evaluations", type=count, default=50, help="evenly spread over a run")
-    add("--eval-episodes", type=count, default=10, help="whole games in an evaluation")
-    add("--device", default="auto", help="as in SB3")
-    add("--n-jobs", type=count, help="runs at a time; by default as many as cores and memory allow")
-    add(
-        "-f",
-        "--log-folder",
-        type=Path,
-        default=Path("logs/benchmark/atari"),
-        help="finished runs found here are not repeated",
-    )
-    add("--ray-address", help="run on this Ray cluster instead of this machine")
-    _run_atari(parser.parse_args(arguments))
-
-
-def _run_atari(options: argparse.Namespace) -> None:
-    if options.budget < max(options.evaluations, 100):
-        raise ValueError(f"--budget must be at least 100, and no less than --evaluations; got {options.budget}.")
-    games, methods, seeds = (list(dict.fromkeys(values)) for values in (options.games, options.methods, options.seeds))
-    envs = [make_incremental_atari_env(game) for game in games]
-    buffer_size = max(
-        atari.hyperparameters(method, options.settings, options.budget)["buffer_size"] for method in methods
-    )
-    shared = dict(
-        steps=options.budget,
-        settings=options.settings,
-        evaluations=options.evaluations,
-        eval_games=options.eval_episodes,
-        device=options.device,
-    )
-    jobs = [
-        dict(game=game, method=method, seed=seed, **shared) for seed, game, method in product(seeds, games, methods)
-    ]
-    workers = options.n_jobs
-    if options.ray_address is None:
-        fitting = check_memory(buffer_size, envs[0].observation_space, FRAME_STACK)
-        if workers and min(workers, len(jobs)) > fitting:
-            raise MemoryError(f"Memory holds the replay buffers of {fitting} runs. Use --n-jobs {fitting} or less.")
-        workers = workers or min(psutil.cpu_count(logical=False) or 1, fitting)
-    engine = dict(ray_address=options.ray_address, gpus_per_job=float(options.device.startswith("cuda")))
-    write_report(run_jobs(atari.run, jobs, options.log_folder / "runs.jsonl", workers, **engine), options.log_folder)
-    print((options.log_folder / "table.md").read_text())
-    print(f"Results, table and curves: {options.log_folder}")
+    if arguments and not arguments[0].startswith("-") and arguments[0] not in BENCHMARKS:
+        raise unknown("benchmark", arguments[0], BENCHMARKS)
+    options = make_parser().parse_args(arguments)
+    if min(options.seeds) < 0:
+        raise ValueError(f"--seeds cannot be negative; got {min(options.seeds)}.")
+    for name, values in vars(options).items():
+        if isinstance(values, list):
+            setattr(options, name, list(dict.fromkeys(values)))
+    report = options.measure(options)
+    with replacing(options.log_folder / "table.md") as draft:
+        draft.write_text(report.tables, encoding="utf-8")
+    for name, figure in report.figures.items():
+        with replacing(options.log_folder / f"{name}.png") as draft:
+            figure.savefig(draft, dpi=90)
+    print(report.tables)
+    print(f"Results, table and figures: {options.log_folder}")

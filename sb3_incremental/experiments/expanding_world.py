@@ -1,12 +1,17 @@
-"""The DAE paper's Fig. 4: steps to pass the ten stages of Expanding World, with its authors' settings."""
+"""The DAE paper's Figs. 4 and 5: eight methods on Expanding World, with its authors' settings."""
 
+from argparse import ArgumentParser, Namespace
 from functools import partial
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
 
-from sb3_incremental.experiments.staged_run import pass_stages
+from sb3_incremental.experiments import dae_trace, stage_report
+from sb3_incremental.experiments.report import Report, run_all
+from sb3_incremental.experiments.staged_run import RUN_KEYS, pass_stages
+from sb3_incremental.zoo.flags import count
 
+SEEDS = range(100, 120)
 ENV = "ExpandingWorld-v0"
 AUTHORS_LEARNER = {
     "n_timesteps": 200_000,
@@ -37,6 +42,8 @@ PAPER_METHODS: dict[str, dict[str, Any]] = {
     "noisy_nets": {"exploration": {"name": "noisy_nets", "sigma": 0.25}},
     "rnd": {"exploration": "rnd", "exploration_initial_eps": 0.0, "exploration_final_eps": 0.0},
 }
+#: These plainly stall, so they get only the first seeds.
+STALLING, STALLING_SEEDS = ("ucb", "argmin_q", "softmax", "noisy_nets", "rnd"), 10
 
 
 class NeverTerminal(gym.Wrapper):
@@ -50,3 +57,37 @@ class NeverTerminal(gym.Wrapper):
 def run(method: str, hyperparams: dict[str, Any], bootstraps_ends: bool, seed: int) -> dict[str, Any]:
     wrapper = NeverTerminal if bootstraps_ends else None
     return pass_stages(partial(gym.make, ENV), "incremental_dqn", hyperparams, seed, method == RETRAIN, wrapper)
+
+
+def run_trace(hyperparams: dict[str, Any], steps_per_stage: int, seed: int) -> dict[str, Any]:
+    return dae_trace.trace(NeverTerminal(gym.make(ENV)), hyperparams, steps_per_stage, seed)
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--methods", nargs="+", choices=PAPER_METHODS, default=list(PAPER_METHODS), metavar="METHOD", help="%(choices)s"
+    )
+    add("--budget", type=count, default=AUTHORS_LEARNER["n_timesteps"], help="the most steps of a run")
+    add("--trace-seeds", type=count, default=5, help="how many of the seeds Fig. 5 averages")
+
+
+def measure(options: Namespace) -> Report:
+    learner = AUTHORS_LEARNER | {"n_timesteps": options.budget}
+    jobs = [
+        dict(method=method, hyperparams=learner | PAPER_METHODS[method], bootstraps_ends=True, seed=seed)
+        for number, seed in enumerate(options.seeds)
+        for method in options.methods
+        if method not in STALLING or number < STALLING_SEEDS
+    ]
+    runs = run_all(run, jobs, options)
+    figures = {"stages": stage_report.figure(runs)}
+    if "dae" in options.methods:
+        agent = {key: value for key, value in (learner | PAPER_METHODS["dae"]).items() if key not in RUN_KEYS}
+        steps = max(options.budget // runs[0]["n_stages"], 1)
+        jobs = [
+            dict(hyperparams=agent, steps_per_stage=steps, seed=seed) for seed in options.seeds[: options.trace_seeds]
+        ]
+        traces = run_all(run_trace, jobs, options, "traces")
+        figures["trace"] = dae_trace.figure(traces)
+    return Report(stage_report.table(runs), figures)

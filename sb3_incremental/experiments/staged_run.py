@@ -11,8 +11,10 @@ from stable_baselines3.common.env_util import make_vec_env
 from sb3_incremental import ExpandOnSuccess
 from sb3_incremental.zoo.algorithms import ALGORITHMS
 
-# Keeps the seeds of test envs and of later models apart from those of other runs.
+# Keeps the seeds of later models apart from those of other runs.
 SEED_SHIFT = 10_000
+#: The keys of a config that describe the run, and not the agent.
+RUN_KEYS = ("n_timesteps", "expand_on_success")
 
 
 def pass_stages(
@@ -29,7 +31,7 @@ def pass_stages(
     :param retrain: Start each stage with a new model and empty replay.
     """
     options = dict(hyperparams)
-    budget, test = options.pop("n_timesteps"), options.pop("expand_on_success")
+    budget, test = map(options.pop, RUN_KEYS)
     passed_at: list[int] = []
     steps, updates, start = 0, 0, time.perf_counter()
     while True:

@@ -20,13 +20,29 @@ def bootstrap_interval(
     """
     if min(map(len, strata)) < 2:
         return None
-    result = stats.bootstrap(
-        [np.asarray(scores, float) for scores in strata],
-        lambda *samples, axis: statistic(np.concatenate(samples, axis=axis), axis=axis),
-        method="percentile",
-        rng=np.random.default_rng(0),
-    )
-    return float(result.confidence_interval.low), float(result.confidence_interval.high)
+    low, high = _resampled(strata, lambda *samples, axis: statistic(np.concatenate(samples, axis=axis), axis=axis))
+    return float(low), float(high)
+
+
+def _resampled(samples: Sequence[Any], statistic: Callable[..., Any]) -> Any:
+    arrays = [np.asarray(scores, float) for scores in samples]
+    return stats.bootstrap(arrays, statistic, method="percentile", rng=np.random.default_rng(0)).confidence_interval
+
+
+def mean_intervals(curves: np.ndarray) -> Any:
+    """The lower and the upper bounds for the mean of each column. Rows are seeds."""
+    return _resampled([curves], np.mean)
+
+
+def ratio_of_means(numerators: Any, denominators: Any) -> str:
+    """For example ``2.10× [1.85, 2.40]``, resampling each side's seeds on their own."""
+    if min(np.mean(denominators), np.mean(numerators)) <= 0:
+        return "none"
+    text = f"{np.mean(numerators) / np.mean(denominators):.2f}×"
+    if min(len(numerators), len(denominators)) < 2 or min(denominators) <= 0:
+        return text
+    low, high = _resampled([numerators, denominators], lambda top, bottom, axis: top.mean(axis) / bottom.mean(axis))
+    return f"{text} [{low:.2f}, {high:.2f}]"
 
 
 def with_interval(strata: Sequence[Any], statistic: Callable[..., Any] = interquartile_mean, digits: int = 1) -> str:

@@ -7,6 +7,7 @@ from sb3_incremental.exploration.dae import DAE
 from sb3_incremental.exploration.epsilon_greedy import EpsilonGreedy
 from sb3_incremental.exploration.explorer import Explorer
 from sb3_incremental.exploration.ez_greedy import EZGreedy
+from sb3_incremental.exploration.frontier import Frontier
 from sb3_incremental.exploration.m_stage import MStage, m_stage_epsilon
 from sb3_incremental.exploration.meta_policy import MetaPolicy
 from sb3_incremental.exploration.noisy_nets import NoisyNets
@@ -27,6 +28,7 @@ __all__ = [
     "Exploration",
     "ExplorationSpec",
     "Explorer",
+    "Frontier",
     "MStage",
     "MetaPolicy",
     "NoisyNets",

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from numbers import Integral
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
+from sb3_incremental.bounds import check_counts
 from sb3_incremental.exploration.repeats import repeat_actions
 from sb3_incremental.growth.change import Placement
 from sb3_incremental.names import unknown
@@ -206,18 +206,6 @@ def make_exploration(spec: ExplorationSpec) -> Exploration:
     made = strategy(**options)
     check_counts(max_repeat=made.max_repeat)
     return made
-
-
-def check_counts(**counts: object) -> None:
-    for name, count in counts.items():
-        if not isinstance(count, Integral) or int(count) < 1:
-            raise ValueError(f"{name} must be a whole number of at least 1, not {count!r}.")
-
-
-def check_positive(**values: float) -> None:
-    for name, value in values.items():
-        if not value > 0:
-            raise ValueError(f"{name} must be above 0, not {value!r}.")
 
 
 def _plain(name: str) -> str:

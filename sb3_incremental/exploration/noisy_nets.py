@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from sb3_incremental.exploration.base import Exploration, Noise, check_positive
+from sb3_incremental.bounds import check_positive
+from sb3_incremental.exploration.base import Exploration, Noise
 
 
 @dataclass(eq=False)

@@ -9,7 +9,8 @@ import numpy as np
 import torch as th
 from torch.nn import functional as F
 
-from sb3_incremental.exploration.base import Exploration, check_counts
+from sb3_incremental.bounds import check_counts
+from sb3_incremental.exploration.base import Exploration
 from sb3_incremental.fast import Captured, GradientStep
 from sb3_incremental.growth.change import Placement
 from sb3_incremental.growth.layers import NewRows, transplant

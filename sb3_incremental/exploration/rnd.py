@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch as th
 
-from sb3_incremental.exploration.base import Outcome, check_counts, check_positive
+from sb3_incremental.bounds import check_counts, check_positive
+from sb3_incremental.exploration.base import Outcome
 from sb3_incremental.exploration.online_model import WithModels
 from sb3_incremental.growth.change import Placement
 from sb3_incremental.growth.layers import NewRows

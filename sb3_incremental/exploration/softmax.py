@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sb3_incremental.exploration.base import Exploration, Situation, best_actions, check_positive
+from sb3_incremental.bounds import check_positive
+from sb3_incremental.exploration.base import Exploration, Situation, best_actions
 
 
 @dataclass(eq=False)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sb3_incremental.exploration.base import Exploration, Outcome, Situation, best_actions, check_positive
+from sb3_incremental.bounds import check_positive
+from sb3_incremental.exploration.base import Exploration, Outcome, Situation, best_actions
 from sb3_incremental.growth.change import Placement
 
 # Stands in for a count of 0, so that untried actions come first and are still ordered by value.

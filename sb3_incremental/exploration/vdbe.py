@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sb3_incremental.exploration.base import Outcome, Situation, check_positive
+from sb3_incremental.bounds import check_positive
+from sb3_incremental.exploration.base import Outcome, Situation
 from sb3_incremental.exploration.online_model import WithModels, chance_loss, chances
 from sb3_incremental.growth.change import Placement
 from sb3_incremental.growth.layers import NewRows
