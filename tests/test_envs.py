@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env as check_with_gymnasium
+from scipy import ndimage
 from stable_baselines3 import DQN
 from stable_baselines3.common.env_checker import check_env as check_with_sb3
 from stable_baselines3.common.env_util import make_vec_env
@@ -18,6 +19,7 @@ from sb3_incremental import (
     IncrementalDQN,
     evaluate,
 )
+from sb3_incremental.envs.quick_infos import copy_infos_quickly
 from sb3_incremental.envs.task_chains import MOVES
 
 
@@ -29,6 +31,10 @@ from sb3_incremental.envs.task_chains import MOVES
         ("IncrementalAtari-v0", {}),
         ("LavaWorld-v0", {}),
         ("SymmetricChain-v0", {}),
+        ("AsymmetricChain-v0", {}),
+        ("TrapChain-v0", {}),
+        ("GridWorld-v0", {}),
+        ("Labyrinth-v0", {}),
     ],
 )
 def test_env_checkers_and_rendering(env_id, options, monkeypatch):
@@ -152,6 +158,7 @@ def test_triggers_refuse_what_cannot_work():
     ("env_id", "actions", "rewards", "ends"),
     [
         ("AsymmetricChain-v0", [1] * 10, [0, 0, 0, 0, 1] * 2, (True, False)),
+        ("TrapChain-v0", [1, 1, 1, 2], [0, 1, 0, 0], (True, False)),
         ("AsymmetricChain-v0", [1, 1, 0], [0, 0, 0], (True, False)),
         ("SymmetricChain-v0", [1] * 5 + [0, 1, 1, 1, 1], [0, 0, 0, 0, 1] + [0] * 5, (False, True)),
     ],
@@ -174,3 +181,30 @@ def test_every_lava_room_is_solvable_and_lava_kills(layout_seed):
     env = gym.make("LavaWorld-v0", layout_seed=layout_seed, lava_share=1, stall_probability=0)
     env.reset()
     assert env.step(MOVES.index((1 if env.unwrapped.paths[0, 0] < 4 else -1, 0)))[1:3] == (0, True)
+
+
+def test_grid_world_by_hand():
+    env = gym.make("GridWorld-v0", size=3)
+    seen = [env.reset()[0], *(env.step(action)[0] for action in (0, 2, 2, 1, 1, 1, 3))]
+    assert (2 * np.array(seen)).tolist() == [[0, 1], [0, 1], [0, 0], [0, 0], [1, 0], [2, 0], [2, 0], [2, 1]]
+
+
+@pytest.mark.parametrize("layout_seed", range(5))
+def test_a_labyrinth_has_one_path_between_any_two_cells(layout_seed):
+    is_open = ~gym.make("Labyrinth-v0", layout_seed=layout_seed).unwrapped.walls
+    # 25 cells in one piece, joined by 24 openings, are a tree.
+    assert is_open[1::2, 1::2].all() and is_open.sum() == 25 + 24 and ndimage.label(is_open)[1] == 1
+
+
+def test_quickly_copied_infos_share_nothing_with_the_env():
+    class Reusing(Noise):
+        def step(self, action):
+            info["steps"] = self.steps
+            info.get("log", []).append(self.steps)
+            return *super().step(action)[:4], info
+
+    for info, first in (({}, {"steps": 0}), ({"log": []}, {"steps": 0, "log": [0]})):  # noqa: B007
+        env = DummyVecEnv([Reusing])
+        copy_infos_quickly(env)
+        env.reset()
+        assert [env.step([0])[3], env.step([0])][0] == [first | {"TimeLimit.truncated": False}]

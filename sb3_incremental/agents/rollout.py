@@ -12,6 +12,7 @@ from stable_baselines3.common.type_aliases import MaybeCallback, RolloutReturn, 
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from sb3_incremental.agents.learning import LearningAgent
+from sb3_incremental.envs.quick_infos import copy_infos_quickly
 from sb3_incremental.envs.stages import check_spaces_unchanged, envs_have, read_time_limit
 from sb3_incremental.exploration import Outcome, Setting
 from sb3_incremental.exploration.base import random_actions
@@ -101,6 +102,7 @@ class CollectingAgent(LearningAgent):
     def _resume_collecting(self, from_scratch: bool = False) -> None:
         assert self.env is not None
         _check_finite(np.zeros(0), entries(self._last_obs), self.num_timesteps)
+        copy_infos_quickly(self.env)
         self._env_has_masks = envs_have(self.env, "action_masks")
         self._masks = self._read_masks()
         epsilons = self.exploration_initial_eps, self.exploration_final_eps, self.exploration_fraction

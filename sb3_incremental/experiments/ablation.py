@@ -20,9 +20,9 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "no_explorer": {"exploration.name": "meta_policy"},
     "no_advantage_learning": {"advantage_learning": 0.0},
     "no_priorities": {"prioritized_replay": False},
-    "authors_growth": {"new_weights": "authors"},
+    "one_update_a_step": {"gradient_steps": 1},
 }
-FEW_SEEDS = 10
+FEW_SEEDS = 5
 
 
 def shipped_config() -> dict[str, Any]:
@@ -33,7 +33,7 @@ def shipped_config() -> dict[str, Any]:
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--methods", nargs="+", choices=VARIANTS, default=list(VARIANTS), metavar="METHOD", help="%(choices)s")
-    add("--budget", type=count, default=100_000, help="the most steps of a run")
+    add("--budget", type=count, default=60_000, help="the most steps of a run")
 
 
 def measure(options: Namespace) -> Report:

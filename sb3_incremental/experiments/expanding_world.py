@@ -43,7 +43,7 @@ PAPER_METHODS: dict[str, dict[str, Any]] = {
     "rnd": {"exploration": "rnd", "exploration_initial_eps": 0.0, "exploration_final_eps": 0.0},
 }
 #: These plainly stall, so they get only the first seeds.
-STALLING, STALLING_SEEDS = ("ucb", "argmin_q", "softmax", "noisy_nets", "rnd"), 10
+STALLING, STALLING_SEEDS = (RETRAIN, "softmax", "noisy_nets", "rnd"), 10
 
 
 class NeverTerminal(gym.Wrapper):
@@ -69,7 +69,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--methods", nargs="+", choices=PAPER_METHODS, default=list(PAPER_METHODS), metavar="METHOD", help="%(choices)s"
     )
     add("--budget", type=count, default=AUTHORS_LEARNER["n_timesteps"], help="the most steps of a run")
-    add("--trace-seeds", type=count, default=5, help="how many of the seeds Fig. 5 averages")
+    add("--trace-seeds", type=count, default=3, help="how many of the seeds Fig. 5 averages")
 
 
 def measure(options: Namespace) -> Report:

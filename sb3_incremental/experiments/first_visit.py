@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 from sb3_incremental.experiments import first_visit_report
 from sb3_incremental.experiments.report import Report, require, run_all
-from sb3_incremental.exploration import EpsilonGreedy, Explorer, EZGreedy, Situation, make_exploration
+from sb3_incremental.exploration import EpsilonGreedy, Explorer, EZGreedy, Situation
 from sb3_incremental.exploration.base import best_actions
 from sb3_incremental.zoo.flags import count
 
@@ -107,7 +107,7 @@ def first_visits(world: str, method: str, steps: int, seed: int) -> np.ndarray:
     coordinates, cell = locate(env)
     visits[tuple(cell)] = 0
     th.manual_seed(seed)
-    strategy = make_exploration(METHODS[method])
+    strategy = replace(METHODS[method])
     strategy.setup(int(env.action_space.n), len(coordinates), 1, np.random.default_rng(seed), fast=True)  # type: ignore[attr-defined]
     situation: Any = SimpleNamespace(episode_steps=np.zeros(1, int), masks=None, scheduled_epsilon=1.0)
     for step in range(1, steps + 1):

@@ -21,8 +21,14 @@ from sb3_incremental.zoo.flags import count
 SEEDS = range(100, 110)
 METHODS = ("grow_dae", "grow_epsilon_greedy", "retrain")
 TEST_EPISODES = 10
-#: Expanding World's horizon and replay are too short for other tasks. These are the RL Zoo's for two of them.
-LONGER_TASKS = {"gamma": 0.99, "buffer_size": 50_000, "exploration_initial_eps": 1.0, "exploration_fraction": 0.12}
+#: Changes to Expanding World's config: the RL Zoo's horizon, updates a step, replay and anneal for two of the tasks.
+LONGER_TASKS = {
+    "gamma": 0.99,
+    "gradient_steps": 1,
+    "buffer_size": 50_000,
+    "exploration_initial_eps": 1.0,
+    "exploration_fraction": 0.12,
+}
 
 
 class Task(NamedTuple):

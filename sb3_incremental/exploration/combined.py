@@ -43,7 +43,11 @@ class Combined(Exploration, name="combined"):
                 raise ValueError(f"{' and '.join(rivals)} each decide {decision}. Keep one of them.")
         scheduled = [number for number, strategy in enumerate(self.strategies) if strategy.follows_schedule]
         self._decider = {hook: [*self._overriding(hook), *scheduled, 0][0] for hook in DECISIONS}
+        self._own_max_repeat = self.max_repeat
         self.max_repeat = max(strategy.max_repeat for strategy in (self, *self.strategies))
+
+    def options(self) -> dict[str, Any]:
+        return super().options() | {"max_repeat": self._own_max_repeat}
 
     def _overriding(self, hook: str) -> list[int]:
         plain = getattr(Exploration, hook)

@@ -73,20 +73,21 @@ class MStage(Annealing, name="m_stage"):
         return self.episodes / self.anneal_episodes if self.anneal_episodes else super().progress
 
     def epsilon(self, situation: Situation) -> float | np.ndarray:
-        # Plain floats, because NumPy's cost for each call would show beside a small network.
-        highest, lowest, *_, time_limit = self.setting
-        annealed, steps = self.progress * self.m_stages, situation.episode_steps.tolist()
-        length = self.episode_length or time_limit or self._longest or max(steps) + 1
-        m, smooth = self.m_stages, self.smooth
-        each = [
-            max(min(segments_begun(step, m, length, smooth) - annealed, m - annealed, highest), lowest)
-            for step in steps
-        ]
-        return each[0] if self.n_envs == 1 else np.array(each)
+        steps = situation.episode_steps.tolist()
+        length = self.episode_length or self.setting.time_limit or self._longest or max(steps) + 1
+        if self.n_envs == 1:
+            return self._epsilon_at(steps[0], length)
+        return np.array([self._epsilon_at(step, length) for step in steps])
+
+    def _epsilon_at(self, step: int, length: int) -> float:
+        # Plain floats and comparisons, because the cost of calling NumPy, or even min(), shows beside a small network.
+        m, highest, lowest = self.m_stages, self.setting.initial_epsilon, self.setting.final_epsilon
+        epsilon = (segments_begun(step, m, length, self.smooth) if step < length else m) - self.progress * m
+        return lowest if epsilon < lowest or highest < lowest else highest if epsilon > highest else epsilon
 
     def observe(self, situation: Situation, outcome: Outcome) -> None:
         super().observe(situation, outcome)
-        if np.count_nonzero(outcome.dones):
+        if True in outcome.dones.tolist():
             lengths = (situation.episode_steps[outcome.dones] + 1).tolist()
             self.episodes += len(lengths)
             self.recent_lengths = (self.recent_lengths + lengths)[-RECENT_EPISODES:]

@@ -123,7 +123,7 @@ class IncrementalReplayBuffer(ReplayBuffer):
         row, parts, next_parts = self.pos, entries(obs), entries(next_obs)
         for key, store in self.stores.items():
             store.add(row, parts[key], next_parts[key])
-        self.actions[row, :, 0] = np.ravel(action)
+        self.actions[row, :, 0] = np.asarray(action).ravel()
         self.rewards[row] = reward
         self.dones[row] = done
         if self.handle_timeout_termination and np.count_nonzero(done):

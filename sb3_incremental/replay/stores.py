@@ -30,8 +30,8 @@ class PlainStore:
 
     def add(self, row: int, observations: np.ndarray, next_observations: np.ndarray) -> None:
         shape = self.observations.shape[1:]
-        self.observations[row] = np.reshape(observations, shape)
-        self.next_observations[row] = np.reshape(next_observations, shape)
+        self.observations[row] = np.asarray(observations).reshape(shape)
+        self.next_observations[row] = np.asarray(next_observations).reshape(shape)
 
     def take(self, slots: np.ndarray, next_slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         shape = (-1, *self.observations.shape[2:])
