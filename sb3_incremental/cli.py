@@ -1,8 +1,10 @@
 """The ``sb3-incremental`` command."""
 
+import gc
 import importlib
 import os
 import sys
+from types import ModuleType
 
 from sb3_incremental.names import unknown
 
@@ -19,6 +21,16 @@ USAGE = "usage: sb3-incremental COMMAND [--help] ...\n\n" + "\n".join(
 )
 
 
+def _import_for_good(name: str) -> ModuleType:
+    """Modules live as long as the process, so the garbage collector is spared from going through them, now or later."""
+    gc.disable()
+    try:
+        return importlib.import_module(name)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def main(arguments: list[str] | None = None) -> None:
     command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if command in ("-h", "--help"):
@@ -27,7 +39,8 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         if command not in COMMANDS:
             raise unknown("command", command, COMMANDS)
-        importlib.import_module(COMMANDS[command][0]).main(rest)
+        owns_process = arguments is None
+        (_import_for_good if owns_process else importlib.import_module)(COMMANDS[command][0]).main(rest)
     except KeyboardInterrupt:
         sys.exit(130)
     except (ValueError, MemoryError, OSError, FloatingPointError) as error:

@@ -1,6 +1,7 @@
 """Tabular Q-learning with backward replay: Algorithm 1 of the m-stage paper."""
 
 import random
+from collections import deque
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -46,11 +47,12 @@ def q_learning(
     # Lists and Python's generator, because NumPy's cost for each call is several times that of a step.
     table, rng = np.zeros(shape).tolist(), random.Random(seed)
     openings = [segments_begun(step, m, time_limit, smooth) for step in range(time_limit)]
-    played: list[Progress] = []
+    recent: deque[Progress] = deque(maxlen=WINDOW)
+    returns = []
     for episode in range(episodes):
         state, _ = env.reset(seed=None if episode else seed)
         annealed, progress, trajectory = episode * m / episodes, Progress(), []
-        frontier = furthest(played[-WINDOW:]) if m_stages is None else None
+        frontier = furthest(recent) if m_stages is None else None
         for opening in openings:
             explores = progress.is_past(frontier) if frontier else rng.random() < opening - annealed
             action = int(rng.random() * shape[1]) if explores else _greedy(table[state], ties, rng)
@@ -63,8 +65,9 @@ def q_learning(
         for values, action, reward, next_values in reversed(trajectory):
             target = reward if next_values is None else reward + gamma * max(next_values)
             values[action] += learning_rate * (target - values[action])
-        played.append(progress)
-    return Learned(np.array(table), [progress.earned for progress in played])
+        recent.append(progress)
+        returns.append(progress.earned)
+    return Learned(np.array(table), returns)
 
 
 def greedy_return(

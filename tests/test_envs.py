@@ -208,3 +208,8 @@ def test_quickly_copied_infos_share_nothing_with_the_env():
         copy_infos_quickly(env)
         env.reset()
         assert [env.step([0])[3], env.step([0])][0] == [first | {"TimeLimit.truncated": False}]
+
+
+def test_a_chain_that_shows_progress_tells_a_second_visit_from_the_first():
+    env = gym.make("SymmetricChain-v0", n_tasks=2, task_length=2, shows_progress=True)
+    assert [env.reset()[0], *(env.step(action)[0] for action in (1, 1, 0))] == [4, 5, 6 + 9, 5 + 9]

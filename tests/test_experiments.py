@@ -138,8 +138,8 @@ def test_deep_m_stage_end_to_end(benchmark_here):
     table, results = benchmark_here(
         "m-stage-deep", "--tasks", "LavaWorld-v0", "--budget", 150, "--seeds", 0, figures=["returns"]
     )
-    assert [one["hyperparams"]["env_kwargs"] for one in results["runs"]] == [{"n_rooms": 50}] * 4
-    assert f"| LavaWorld-v0 | frontier | {results['runs'][-1]['score']:.1f} |" in table
+    assert [one["hyperparams"]["env_kwargs"] for one in results["runs"]] == [{"n_rooms": 50}] * 6
+    assert f"| LavaWorld-v0 | frontier | {results['runs'][3]['score']:.1f} |" in table
 
 
 def test_transfer_table_by_hand():

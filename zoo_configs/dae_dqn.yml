@@ -4,15 +4,14 @@
 ExpandingWorld-v0:
   n_timesteps: 200000
   policy: MlpPolicy
-  policy_kwargs: {net_arch: [160, 160]}
-  learning_rate: 5.0e-4
+  policy_kwargs: "dict(net_arch=[160, 160], activation_fn=nn.SiLU)"
+  learning_rate: 1.5e-3
   gamma: 0.8
-  batch_size: 32
+  batch_size: 64
   train_freq: 1
-  gradient_steps: 2
-  buffer_size: 10000
+  buffer_size: 5000
   learning_starts: 250
-  target_update_interval: 100
+  target_update_interval: 15
   prioritized_replay: true
   advantage_learning: 0.5
   exploration_initial_eps: 0.1

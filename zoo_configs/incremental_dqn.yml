@@ -1,19 +1,22 @@
 # Shared by the DQN agents. Envs that are not listed use the RL Zoo's dqn.yml.
 
-# The learner of the DAE authors' code.
+# The learner of dae_dqn.yml.
 ExpandingWorld-v0:
   n_timesteps: 200000
   policy: MlpPolicy
-  policy_kwargs: {net_arch: [160, 160]}
-  learning_rate: 3.0e-4
-  gamma: 0.7
-  batch_size: 32
+  policy_kwargs: "dict(net_arch=[160, 160], activation_fn=nn.SiLU)"
+  learning_rate: 1.5e-3
+  gamma: 0.8
+  batch_size: 64
   train_freq: 1
-  buffer_size: 10000
+  buffer_size: 5000
   learning_starts: 250
-  target_update_interval: 300
+  target_update_interval: 15
+  prioritized_replay: true
+  advantage_learning: 0.5
   exploration_initial_eps: 0.1
   exploration_final_eps: 0.1
+  exploration: {max_repeat: 4}
   expand_on_success: {eval_freq: 2000, epsilon: 0.01}
 
 # The RL Zoo's Atari settings. Choose the game with --env-kwargs game:"'Defender'"
@@ -27,6 +30,7 @@ IncrementalAtari-v0:
   exploration_final_eps: 0.01
   expand_at: [0.25, 0.5, 0.75]
 
+# The ε schedule is the best of a study on 50 rooms.
 LavaWorld-v0: &task_chain
   n_timesteps: 30000
   policy: MlpPolicy
@@ -37,8 +41,8 @@ LavaWorld-v0: &task_chain
   train_freq: 2
   buffer_size: 30000
   target_update_interval: 100
-  exploration_fraction: 0.8
-  exploration_final_eps: 0.01
+  exploration_fraction: 0.12
+  exploration_final_eps: 0.026
 
 AsymmetricChain-v0: *task_chain
 SymmetricChain-v0: *task_chain

@@ -3,16 +3,19 @@
 ExpandingWorld-v0:
   n_timesteps: 200000
   policy: MlpPolicy
-  policy_kwargs: {net_arch: [160, 160], n_quantiles: 10}
-  learning_rate: 3.0e-4
-  gamma: 0.7
-  batch_size: 32
+  policy_kwargs: "dict(net_arch=[160, 160], activation_fn=nn.SiLU, n_quantiles=10)"
+  learning_rate: 1.5e-3
+  gamma: 0.8
+  batch_size: 64
   train_freq: 1
-  buffer_size: 10000
+  buffer_size: 5000
   learning_starts: 250
-  target_update_interval: 300
+  target_update_interval: 15
+  prioritized_replay: true
+  advantage_learning: 0.5
   exploration_initial_eps: 0.1
   exploration_final_eps: 0.1
+  exploration: {max_repeat: 4}
   expand_on_success: {eval_freq: 2000, epsilon: 0.01}
 
 # The RL Zoo's Atari settings. Choose the game with --env-kwargs game:"'Defender'"

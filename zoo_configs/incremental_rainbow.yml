@@ -72,19 +72,23 @@ MountainCar-v0:
 ExpandingWorld-v0:
   n_timesteps: 200000
   policy: MlpPolicy
-  policy_kwargs: {net_arch: [160, 160]}
-  learning_rate: 5.0e-4
-  gamma: 0.7
+  policy_kwargs: "dict(net_arch=[160, 160], activation_fn=nn.SiLU)"
+  learning_rate: 1.5e-3
+  gamma: 0.8
+  batch_size: 64
   train_freq: 1
-  buffer_size: 10000
+  buffer_size: 5000
   learning_starts: 250
-  target_update_interval: 300
-  noisy: false
+  target_update_interval: 15
+  advantage_learning: 0.5
   exploration_initial_eps: 0.1
   exploration_final_eps: 0.1
+  exploration: {max_repeat: 4}
+  noisy: false
+  n_steps: 1
   n_atoms: 21
-  v_min: 0
-  v_max: 1.5
+  v_min: -1
+  v_max: 2
   expand_on_success: {eval_freq: 2000, epsilon: 0.01}
 
 LavaWorld-v0: &task_chain

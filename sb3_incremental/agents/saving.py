@@ -79,7 +79,8 @@ class IncrementalAgent(GrowingAgent):
         model = super().load(
             path, env, device, custom_objects, *args, _is_loading=True, **(cls._loading_defaults(saved) | kwargs)
         )
-        model.set_exploration(exploration, keep_state=True)
+        if exploration.options() != model.exploration.options():
+            model.set_exploration(exploration, keep_state=True)
         model._is_loading = False
         return model
 

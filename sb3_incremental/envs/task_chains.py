@@ -27,7 +27,7 @@ class _TaskChain(gym.Env):
         # Named as in gymnasium's TimeLimit, where m-stage looks for T.
         self._max_episode_steps = max_steps
         self._picture, self.render_mode = picture, render_mode
-        self._start = self._cell = self._steps = self._solved = 0
+        self._start = self._cell = self._steps = self._solved = self._cells_per_task = 0
 
     def _move(self, action: int) -> tuple[float, bool]:
         """Update the cell, and return the reward and whether the episode is over."""
@@ -41,7 +41,8 @@ class _TaskChain(gym.Env):
     def step(self, action: Any) -> tuple[int, float, bool, bool, dict[str, Any]]:
         reward, terminated = self._move(int(action))
         self._steps += 1
-        return self._cell, reward, terminated, not terminated and self._steps >= self._max_episode_steps, {}
+        observation = self._cell + self._solved * self._cells_per_task
+        return observation, reward, terminated, not terminated and self._steps >= self._max_episode_steps, {}
 
     def render(self) -> Any:
         if self.render_mode is None:
@@ -58,6 +59,7 @@ class Chain(_TaskChain):
     An episode has just enough steps to reach the last.
 
     :param symmetric: Other actions step left. Otherwise they lead to a trap, which ends the episode.
+    :param shows_progress: Number each cell anew for each task solved. Without that, the symmetric chain is not Markov.
     """
 
     def __init__(
@@ -66,6 +68,7 @@ class Chain(_TaskChain):
         symmetric: bool = False,
         task_length: int = 5,
         n_actions: int = 2,
+        shows_progress: bool = False,
         render_mode: str | None = None,
     ) -> None:
         check_counts(n_tasks=n_tasks, task_length=task_length, n_actions=n_actions)
@@ -78,6 +81,9 @@ class Chain(_TaskChain):
         picture[0, 0] = COLOURS["floor" if symmetric else "lava"]
         super().__init__(picture, n_actions, length, render_mode)
         self._start, self._symmetric, self._n_tasks, self._task_length = start, symmetric, n_tasks, task_length
+        if shows_progress:
+            self._cells_per_task = picture.shape[1]
+            self.observation_space = spaces.Discrete(picture.shape[1] * (n_tasks + 1))
 
     def _move(self, action: int) -> tuple[float, bool]:
         if action != 1 and not self._symmetric:

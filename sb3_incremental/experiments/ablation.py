@@ -20,7 +20,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "no_explorer": {"exploration.name": "meta_policy"},
     "no_advantage_learning": {"advantage_learning": 0.0},
     "no_priorities": {"prioritized_replay": False},
-    "one_update_a_step": {"gradient_steps": 1},
+    "relu": {"policy_kwargs": {"net_arch": [160, 160]}},
 }
 FEW_SEEDS = 5
 

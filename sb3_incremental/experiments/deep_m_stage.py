@@ -15,12 +15,16 @@ from sb3_incremental.zoo.tuning import train_once
 
 SEEDS = range(100, 110)
 TASKS = {"AsymmetricChain-v0": {"n_tasks": 50}, "LavaWorld-v0": {"n_rooms": 50}}
+#: The schedule from which the studies of ε-greedy and of m-stage began.
+UNTUNED = {"exploration_fraction": 0.8, "exploration_final_eps": 0.01}
 #: Each method's shipped config, and the changes to it.
 METHODS: dict[str, tuple[str, dict[str, Any]]] = {
     "epsilon_greedy": ("incremental_dqn", {}),
     "m_stage": ("mstage_dqn", {}),
     "smooth": ("mstage_dqn", {"exploration": {"smooth": True}}),
-    "frontier": ("incremental_dqn", {"exploration": "frontier", "exploration_fraction": 0.8}),
+    "frontier": ("incremental_dqn", UNTUNED | {"exploration": "frontier"}),
+    "m_stage_untuned": ("incremental_dqn", UNTUNED | {"exploration": "m_stage"}),
+    "epsilon_greedy_untuned": ("incremental_dqn", UNTUNED),
 }
 TEST_EPISODES = 50
 CURVE_POINTS = 30

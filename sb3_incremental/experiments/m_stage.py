@@ -17,8 +17,10 @@ SEEDS = range(100, 110)
 TASKS: dict[str, tuple[str, dict[str, Any], int, int]] = {
     "asymmetric-50": ("AsymmetricChain-v0", {"n_tasks": 50}, 50, 10_000),
     "symmetric-15": ("SymmetricChain-v0", {"n_tasks": 15}, 15, 10_000),
+    "symmetric-15-markov": ("SymmetricChain-v0", {"n_tasks": 15, "shows_progress": True}, 15, 10_000),
     "lava-5": ("LavaWorld-v0", {"n_rooms": 5}, 6, 1000),
     "lava-50": ("LavaWorld-v0", {"n_rooms": 50}, 60, 10_000),
+    "lava-50-short": ("LavaWorld-v0", {"n_rooms": 50}, 60, 2000),
 }
 CURVE_POINTS = 25
 TEST_EPISODES = 20
@@ -63,8 +65,8 @@ def run_scaling(n_tasks: int, method: str, ties: str, seeds: list[int]) -> dict[
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--tasks", nargs="+", choices=TASKS, default=list(TASKS), metavar="TASK", help="%(choices)s")
-    add("--budget", type=count, help="H, the episodes of a run; by default 10,000, and 1,000 for 5 rooms")
-    add("--sizes", nargs="+", type=count, default=[2, 4, 8, 16, 32], help="numbers of tasks for the propositions")
+    add("--budget", type=count, help="H, the episodes of a run; by default each task's own")
+    add("--sizes", nargs="+", type=count, default=[2, 4, 8, 16], help="numbers of tasks for the propositions")
 
 
 def measure(options: Namespace) -> Report:

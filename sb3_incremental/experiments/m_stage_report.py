@@ -29,8 +29,8 @@ def returns_table(runs: Runs) -> str:
 
 def returns_figure(runs: Runs) -> Figure:
     tasks, rules = distinct(runs, "task"), distinct(runs, "ties")
-    picture, grid = panels(len(rules), len(tasks), 3.3, 2.8)
-    for (ties, task), axes in zip(product(rules, tasks), grid.flat, strict=True):
+    picture, grid = panels(len(tasks), len(rules), 4.2, 2.2)
+    for (task, ties), axes in zip(product(tasks, rules), grid.flat, strict=True):
         for run in where(runs, task=task, ties=ties):
             curves = np.array(run["curves"])
             draw_mean(axes, np.linspace(0, run["episodes"], curves.shape[1] + 1)[1:], curves, run["method"])

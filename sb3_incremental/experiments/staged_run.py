@@ -10,6 +10,7 @@ from stable_baselines3.common.env_util import make_vec_env
 
 from sb3_incremental import ExpandOnSuccess
 from sb3_incremental.zoo.algorithms import ALGORITHMS
+from sb3_incremental.zoo.config import as_arguments
 
 # Keeps the seeds of later models apart from those of other runs.
 SEED_SHIFT = 10_000
@@ -30,7 +31,7 @@ def pass_stages(
     :param hyperparams: An entry of a config, with ``n_timesteps`` and ``expand_on_success``.
     :param retrain: Start each stage with a new model and empty replay.
     """
-    options = dict(hyperparams)
+    options = as_arguments(hyperparams)
     budget, test = map(options.pop, RUN_KEYS)
     passed_at: list[int] = []
     steps, updates, start = 0, 0, time.perf_counter()

@@ -1,4 +1,4 @@
-"""Growing against retraining, on tasks that no setting was tuned on."""
+"""Growing against retraining, on tasks that neither growth nor DAE was tuned on."""
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
@@ -14,21 +14,15 @@ from stable_baselines3.common.env_util import make_vec_env
 from sb3_incremental import ExpandingActions, ExpandingObservations, ExpandOnSuccess, IncrementalDQN
 from sb3_incremental.experiments.ablation import shipped_config
 from sb3_incremental.experiments.report import Report, Runs, column, distinct, panels, require, run_all, where
-from sb3_incremental.experiments.staged_run import RUN_KEYS
 from sb3_incremental.experiments.statistics import markdown_table, ratio_of_means, with_interval
+from sb3_incremental.zoo.config import as_arguments, load_hyperparameters
 from sb3_incremental.zoo.flags import count
 
 SEEDS = range(100, 110)
 METHODS = ("grow_dae", "grow_epsilon_greedy", "retrain")
 TEST_EPISODES = 10
-#: Changes to Expanding World's config: the RL Zoo's horizon, updates a step, replay and anneal for two of the tasks.
-LONGER_TASKS = {
-    "gamma": 0.99,
-    "gradient_steps": 1,
-    "buffer_size": 50_000,
-    "exploration_initial_eps": 1.0,
-    "exploration_fraction": 0.12,
-}
+#: All runs get the RL Zoo's DQN settings for this env, which are also those for Acrobot.
+LEARNER_OF = "LunarLander-v3"
 
 
 class Task(NamedTuple):
@@ -66,7 +60,7 @@ TASKS = {
         lambda: ExpandingObservations(gym.make("LunarLander-v3"), [[0, 1, 2, 3, 4], [5, 6, 7]]),
         partial(gym.make, "LunarLander-v3"),
         50_000,
-        150_000,
+        100_000,
         200,
         5000,
         "Box2D",
@@ -90,7 +84,9 @@ def run(
     """The steps on the final env until a test reaches its score."""
     make_first, make_final, _, _, score, test_every, _ = TASKS[task]
     grows = method != "retrain"
-    model = IncrementalDQN(env=(make_first if grows else make_final)(), seed=seed, device="cpu", **hyperparams)
+    model = IncrementalDQN(
+        env=(make_first if grows else make_final)(), seed=seed, device="cpu", **as_arguments(hyperparams)
+    )
     if grows:
         model.learn(first_steps).expand(make_final())
     before, test = model.num_timesteps, ExpandOnSuccess(make_vec_env(make_final), test_every, score, TEST_EPISODES)
@@ -140,12 +136,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 def measure(options: Namespace) -> Report:
     for name in options.tasks:
         require(TASKS[name].needs, name)
-    with_dae = {key: value for key, value in shipped_config().items() if key not in RUN_KEYS} | LONGER_TASKS
+    learner = load_hyperparameters("incremental_dqn", LEARNER_OF, None, {}, {})
+    del learner["n_timesteps"]
+    with_dae = learner | {"exploration": shipped_config()["exploration"]}
     jobs = [
         dict(
             task=name,
             method=method,
-            hyperparams=with_dae if method == "grow_dae" else with_dae | {"exploration": "epsilon_greedy"},
+            hyperparams=with_dae if method == "grow_dae" else learner,
             first_steps=min(TASKS[name].first_steps, options.budget or np.inf),
             budget=options.budget or TASKS[name].budget,
             seed=seed,

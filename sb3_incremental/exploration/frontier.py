@@ -1,5 +1,6 @@
 """m-stage's idea with no m: exploit as far as recent episodes got, and explore from there."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,7 +34,7 @@ class Progress:
         return self.peak >= best.peak or self.steps >= PATIENCE * best.peak_steps
 
 
-def furthest(episodes: list[Progress]) -> Progress:
+def furthest(episodes: Iterable[Progress]) -> Progress:
     return max(episodes, key=lambda episode: (episode.peak, episode.peak_steps), default=Progress())
 
 

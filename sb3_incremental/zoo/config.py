@@ -89,3 +89,11 @@ def load_hyperparameters(
     if "n_timesteps" not in hyperparams:
         raise ValueError("The hyperparameters lack n_timesteps. Add it, or pass -n.")
     return hyperparams
+
+
+def as_arguments(hyperparams: dict[str, Any]) -> dict[str, Any]:
+    """With schedules and ``policy_kwargs`` turned from text into objects, as the zoo does before it builds an agent."""
+    arguments = ExperimentManager._preprocess_schedules(dict(hyperparams))
+    if isinstance(arguments.get("policy_kwargs"), str):
+        arguments["policy_kwargs"] = eval(arguments["policy_kwargs"], vars(rl_zoo3.exp_manager))
+    return arguments

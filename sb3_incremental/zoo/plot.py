@@ -52,9 +52,8 @@ def mean_with_interval(curves: list[Curve]) -> tuple[np.ndarray, np.ndarray, np.
         min(curve.steps[0] for curve in curves), max(curve.steps[-1] for curve in curves), 2 * CURVE_POINTS
     )
     returns = np.array([np.interp(steps, curve.steps, curve.returns) for curve in curves])
-    shares = np.random.default_rng(0).multinomial(len(curves), np.full(len(curves), 1 / len(curves)), RESAMPLES) / len(
-        curves
-    )
+    count = len(curves)
+    shares = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), RESAMPLES) / count
     return steps, returns.mean(axis=0), np.percentile(shares @ returns, [2.5, 97.5], axis=0)
 
 

@@ -5,7 +5,6 @@ import warnings
 from pathlib import Path
 
 import optuna
-import sqlalchemy
 
 HEARTBEAT_SECONDS = 30
 MAX_RETRIES = 3
@@ -17,11 +16,13 @@ def hide_passwords(text: str) -> str:
     return re.sub(r"(?i)((?:password|pwd)=)[^&\s]+", r"\1***", text)
 
 
-def open_storage(url: str, heartbeat_seconds: int = HEARTBEAT_SECONDS) -> optuna.storages.RDBStorage:
+def open_storage(url: str, heartbeat_seconds: int = HEARTBEAT_SECONDS) -> "optuna.storages.RDBStorage":
     """A trial whose worker misses two heartbeats is queued again, with the same parameters.
 
     :param url: An SQLAlchemy URL, or the path of an SQLite file.
     """
+    import sqlalchemy  # Slow to import, and plain training needs none of it.
+
     if "://" not in url:
         Path(url).parent.mkdir(parents=True, exist_ok=True)
         url = sqlalchemy.URL.create("sqlite", database=url).render_as_string()
