@@ -7,7 +7,6 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
-from rl_zoo3.exp_manager import ExperimentManager
 from stable_baselines3 import DQN
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
@@ -16,38 +15,33 @@ from stable_baselines3.common.vec_env import VecNormalize
 from sb3_incremental import ExpandOnSuccess, evaluate
 from sb3_incremental.experiments.statistics import markdown_table, with_interval
 from sb3_incremental.zoo.algorithms import ALGORITHMS
-from sb3_incremental.zoo.config import load_hyperparameters
+from sb3_incremental.zoo.config import as_arguments, load_hyperparameters
 from sb3_incremental.zoo.runs import run_jobs
 
 # Settings were chosen on seeds below 100.
 REPORTED_SEEDS = list(range(100, 110))
 CLASSIC = ["CartPole-v1", "Acrobot-v1", "MountainCar-v0"]
-FIFTY_ROOMS = {"env_kwargs": {"n_rooms": 50}}
-# For each experiment: envs, and agents with their changes to the shipped config.
+AUTHORS_LEARNER = {"conf_file": "authors_learner.yml"}
+TUNED_DAE = {"td_error_threshold": 0.7, "min_epsilon": 0.03, "max_epsilon": 0.5, "exploration": {"learning_rate": 3e-3}}
+# For each experiment: envs, agents, and changes to their shipped configs.
 EXPERIMENTS = {
-    "drop-in": (CLASSIC, [("DQN", None), ("dae_dqn", None)]),
-    "rainbow": (["CartPole-v1"], [("incremental_rainbow", None)]),
-    "expanding-world": (
-        ["ExpandingWorld-v0"],
-        [("dae_dqn", None), ("incremental_dqn", {"exploration": "dae"})],
-    ),
-    "lava-world": (
-        ["LavaWorld-v0"],
-        [
-            ("incremental_dqn", FIFTY_ROOMS),
-            ("incremental_dqn", FIFTY_ROOMS | {"exploration": "m_stage"}),
-            ("mstage_dqn", FIFTY_ROOMS),
-        ],
-    ),
+    "drop-in": [*product(CLASSIC, ["DQN", "dae_dqn"], [None])],
+    "rainbow": [*product(CLASSIC, ["incremental_rainbow"], [None])],
+    "tau": [*product(["ExpandingWorld-v0"], ["dae_dqn"], [AUTHORS_LEARNER | TUNED_DAE, AUTHORS_LEARNER])],
+    "configs": [
+        *product(["ExpandingWorld-v0"], ["dae_qrdqn", "dae_rainbow"], [None]),
+        *product(["LavaWorld-v0", "AsymmetricChain-v0"], ["mstage_qrdqn", "incremental_rainbow"], [None]),
+    ],
 }
 
 
 def run(env, agent, seed, params=None):
     """SB3's DQN gets the same entry as ours, which on classic control is the zoo's own."""
-    options = load_hyperparameters("incremental_dqn" if agent == "DQN" else agent, env, None, params or {}, {})
-    options = ExperimentManager._preprocess_schedules(options)
-    if isinstance(options.get("policy_kwargs"), str):
-        options["policy_kwargs"] = eval(options["policy_kwargs"])
+    params = dict(params or {})
+    conf_file = str(Path(__file__).with_name(params.pop("conf_file"))) if "conf_file" in params else None
+    options = as_arguments(
+        load_hyperparameters("incremental_dqn" if agent == "DQN" else agent, env, conf_file, params, {})
+    )
     steps, growth, env_kwargs, normalize = (
         options.pop(key, None) for key in ("n_timesteps", "expand_on_success", "env_kwargs", "normalize")
     )
@@ -86,19 +80,15 @@ def main():
     parser.add_argument("--seeds", nargs="+", type=int, default=REPORTED_SEEDS)
     parser.add_argument("--envs", nargs="+")
     parser.add_argument("--agents", nargs="+")
-    parser.add_argument(
-        "--params", type=json.loads, nargs="+", help="JSON changes to the config of --agents; each is run"
-    )
+    parser.add_argument("--params", type=json.loads, nargs="+", help="JSON changes to the configs; each is run")
     parser.add_argument("--results", type=Path)
     parser.add_argument("--n-jobs", type=int)
     options = parser.parse_args()
-    envs, agents = EXPERIMENTS[options.experiment]
-    if options.agents:
-        agents = list(product(options.agents, options.params or [None]))
     cells = [
         {"env": env, "agent": agent} | ({"params": params} if params else {})
-        for env in options.envs or envs
-        for agent, params in agents
+        for env, agent, shipped in EXPERIMENTS[options.experiment]
+        if env in (options.envs or [env]) and agent in (options.agents or [agent])
+        for params in options.params or [shipped]
     ]
     path = options.results or Path(__file__).parent / "results" / f"{options.experiment}.jsonl"
     runs = run_jobs(run, [cell | {"seed": seed} for seed in options.seeds for cell in cells], path, options.n_jobs)

@@ -153,8 +153,10 @@ def test_transfer_table_by_hand():
 
 
 def test_transfer_counts_only_the_final_envs_steps(benchmark_here):
-    _, results = benchmark_here("transfer", "--budget", 40, "--seeds", 0, figures=["reached"])
-    assert [(one["steps"], one["reached"]) for one in results["runs"]] == [(40, False)] * 9
+    _, results = benchmark_here(
+        "transfer", "--tasks", *transfer.TASKS, "--budget", 40, "--seeds", 0, figures=["reached"]
+    )
+    assert [(one["steps"], one["reached"]) for one in results["runs"]] == [(40, False)] * 12
 
 
 def test_a_misspelt_benchmark_gets_a_suggestion():

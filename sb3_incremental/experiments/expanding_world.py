@@ -69,7 +69,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--methods", nargs="+", choices=PAPER_METHODS, default=list(PAPER_METHODS), metavar="METHOD", help="%(choices)s"
     )
     add("--budget", type=count, default=AUTHORS_LEARNER["n_timesteps"], help="the most steps of a run")
-    add("--trace-seeds", type=count, default=3, help="how many of the seeds Fig. 5 averages")
+    add("--trace-seeds", type=count, default=2, help="how many of the seeds Fig. 5 averages")
 
 
 def measure(options: Namespace) -> Report:

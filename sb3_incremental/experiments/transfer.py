@@ -14,6 +14,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from sb3_incremental import ExpandingActions, ExpandingObservations, ExpandOnSuccess, IncrementalDQN
 from sb3_incremental.experiments.ablation import shipped_config
 from sb3_incremental.experiments.report import Report, Runs, column, distinct, panels, require, run_all, where
+from sb3_incremental.experiments.staged_run import RUN_KEYS
 from sb3_incremental.experiments.statistics import markdown_table, ratio_of_means, with_interval
 from sb3_incremental.zoo.config import as_arguments, load_hyperparameters
 from sb3_incremental.zoo.flags import count
@@ -21,28 +22,27 @@ from sb3_incremental.zoo.flags import count
 SEEDS = range(100, 110)
 METHODS = ("grow_dae", "grow_epsilon_greedy", "retrain")
 TEST_EPISODES = 10
-#: All runs get the RL Zoo's DQN settings for this env, which are also those for Acrobot.
-LEARNER_OF = "LunarLander-v3"
 
 
 class Task(NamedTuple):
-    """An agent has had ``first_steps`` on the first env, and has ``budget`` more to reach ``score`` on the
-    final one.
+    """After ``first_steps`` on the first env, an agent has ``budget`` more to reach ``score`` on the final one.
+
+    All methods get the shipped settings of the env ``learner_of``.
     """
 
     make_first: Callable[[], gym.Env]
     make_final: Callable[[], gym.Env]
+    learner_of: str
     first_steps: int
     budget: int
     score: float
-    test_every: int
+    test_every: int = 1000
     needs: str = "gymnasium"
 
 
 def _minigrid(name: str) -> gym.Env:
-    return gym.wrappers.FlattenObservation(
-        gym.wrappers.FilterObservation(gym.make(f"minigrid:MiniGrid-{name}-v0"), ["image"])
-    )
+    env = gym.make(f"minigrid:MiniGrid-{name}-v0")
+    return gym.wrappers.FlattenObservation(gym.wrappers.FilterObservation(env, ["image"]))
 
 
 TASKS = {
@@ -50,39 +50,58 @@ TASKS = {
     "Acrobot": Task(
         lambda: ExpandingActions(gym.make("Acrobot-v1"), [[1, 2], [0]]),
         partial(gym.make, "Acrobot-v1"),
-        20_000,
-        60_000,
-        -100,
-        1000,
+        "Acrobot-v1",
+        first_steps=20_000,
+        budget=60_000,
+        score=-100,
     ),
-    # Gains sensors for its spin and for the contact of its legs.
-    "LunarLander": Task(
-        lambda: ExpandingObservations(gym.make("LunarLander-v3"), [[0, 1, 2, 3, 4], [5, 6, 7]]),
-        partial(gym.make, "LunarLander-v3"),
-        50_000,
-        100_000,
-        200,
-        5000,
-        "Box2D",
+    # Gains sensors for the cart's position and speed.
+    "CartPole": Task(
+        lambda: ExpandingObservations(gym.make("CartPole-v1"), [[2, 3], [0, 1]]),
+        partial(gym.make, "CartPole-v1"),
+        "CartPole-v1",
+        first_steps=30_000,
+        budget=50_000,
+        score=475,
     ),
     # An empty room gains a key, a locked door, and actions to handle things.
     "DoorKey": Task(
         lambda: ExpandingActions(_minigrid("Empty-Random-5x5"), [[0, 1, 2], [3, 4, 5, 6]]),
         partial(_minigrid, "DoorKey-5x5"),
-        10_000,
-        60_000,
-        0.9,
-        1000,
-        "minigrid",
+        "ExpandingWorld-v0",
+        first_steps=10_000,
+        budget=40_000,
+        score=0.9,
+        needs="minigrid",
+    ),
+    # Gains sensors for its spin and for the contact of its legs.
+    "LunarLander": Task(
+        lambda: ExpandingObservations(gym.make("LunarLander-v3"), [[0, 1, 2, 3, 4], [5, 6, 7]]),
+        partial(gym.make, "LunarLander-v3"),
+        "LunarLander-v3",
+        first_steps=50_000,
+        budget=100_000,
+        score=200,
+        test_every=5000,
+        needs="Box2D",
     ),
 }
+
+
+def hyperparameters(task: str, method: str) -> dict[str, Any]:
+    """A new model anneals ε from 1, as in the RL Zoo, so that retraining is not held back by a low one."""
+    config = load_hyperparameters("incremental_dqn", TASKS[task].learner_of, None, {}, {})
+    learner = {key: value for key, value in config.items() if key not in (*RUN_KEYS, "exploration")}
+    if "exploration_initial_eps" in learner:
+        learner |= {"exploration_initial_eps": 1.0, "exploration_fraction": 0.12}
+    return learner | ({"exploration": shipped_config()["exploration"]} if method == "grow_dae" else {})
 
 
 def run(
     task: str, method: str, hyperparams: dict[str, Any], first_steps: int, budget: int, seed: int
 ) -> dict[str, Any]:
     """The steps on the final env until a test reaches its score."""
-    make_first, make_final, _, _, score, test_every, _ = TASKS[task]
+    make_first, make_final, *_, score, test_every, _ = TASKS[task]
     grows = method != "retrain"
     model = IncrementalDQN(
         env=(make_first if grows else make_final)(), seed=seed, device="cpu", **as_arguments(hyperparams)
@@ -129,21 +148,18 @@ def figure(runs: Runs) -> Figure:
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--tasks", nargs="+", choices=TASKS, default=list(TASKS), metavar="TASK", help="%(choices)s")
+    add("--tasks", nargs="+", choices=TASKS, default=list(TASKS)[:3], metavar="TASK", help="%(choices)s")
     add("--budget", type=count, help="the most steps on either env; by default each task's own")
 
 
 def measure(options: Namespace) -> Report:
     for name in options.tasks:
         require(TASKS[name].needs, name)
-    learner = load_hyperparameters("incremental_dqn", LEARNER_OF, None, {}, {})
-    del learner["n_timesteps"]
-    with_dae = learner | {"exploration": shipped_config()["exploration"]}
     jobs = [
         dict(
             task=name,
             method=method,
-            hyperparams=with_dae if method == "grow_dae" else learner,
+            hyperparams=hyperparameters(name, method),
             first_steps=min(TASKS[name].first_steps, options.budget or np.inf),
             budget=options.budget or TASKS[name].budget,
             seed=seed,
