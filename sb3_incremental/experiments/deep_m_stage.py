@@ -22,7 +22,10 @@ METHODS: dict[str, tuple[str, dict[str, Any]]] = {
     "epsilon_greedy": ("incremental_dqn", {}),
     "m_stage": ("mstage_dqn", {}),
     "smooth": ("mstage_dqn", {"exploration": {"smooth": True}}),
-    "frontier": ("incremental_dqn", UNTUNED | {"exploration": "frontier"}),
+    "frontier": (
+        "incremental_dqn",
+        UNTUNED | {"exploration": "frontier", "exploration_initial_eps": 0.2, "exploration_final_eps": 0.0},
+    ),
     "m_stage_untuned": ("incremental_dqn", UNTUNED | {"exploration": "m_stage"}),
     "epsilon_greedy_untuned": ("incremental_dqn", UNTUNED),
 }

@@ -19,7 +19,7 @@ from sb3_incremental.experiments.statistics import markdown_table, ratio_of_mean
 from sb3_incremental.zoo.config import as_arguments, load_hyperparameters
 from sb3_incremental.zoo.flags import count
 
-SEEDS = range(100, 110)
+SEEDS = range(100, 105)
 METHODS = ("grow_dae", "grow_epsilon_greedy", "retrain")
 TEST_EPISODES = 10
 
