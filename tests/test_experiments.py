@@ -156,7 +156,9 @@ def test_transfer_counts_only_the_final_envs_steps(benchmark_here):
     _, results = benchmark_here(
         "transfer", "--tasks", *transfer.TASKS, "--budget", 40, "--seeds", 0, figures=["reached"]
     )
-    assert [(one["steps"], one["reached"]) for one in results["runs"]] == [(40, False)] * 12
+    # CartPole's settings collect 256 steps at a time.
+    wanted = [(256 if task == "CartPole" else 40, False) for task in transfer.TASKS for _ in transfer.METHODS]
+    assert [(one["steps"], one["reached"]) for one in results["runs"]] == wanted
 
 
 def test_a_misspelt_benchmark_gets_a_suggestion():

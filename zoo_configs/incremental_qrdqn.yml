@@ -1,5 +1,6 @@
 # Shared by the QR-DQN agents. Envs that are not listed use the RL Zoo's qrdqn.yml.
 
+# The learner of dae_dqn.yml.
 ExpandingWorld-v0:
   n_timesteps: 200000
   policy: MlpPolicy

@@ -69,25 +69,25 @@ MountainCar-v0:
   n_timesteps: 120000
   normalize: {norm_obs: true, norm_reward: false}
 
+# As dae_dqn.yml, without advantage learning, which did badly with C51 here.
 ExpandingWorld-v0:
   n_timesteps: 200000
   policy: MlpPolicy
   policy_kwargs: "dict(net_arch=[160, 160], activation_fn=nn.SiLU)"
   learning_rate: 1.5e-3
-  gamma: 0.8
+  gamma: 0.75
   batch_size: 64
   train_freq: 1
   buffer_size: 5000
   learning_starts: 250
   target_update_interval: 15
-  advantage_learning: 0.5
   exploration_initial_eps: 0.1
   exploration_final_eps: 0.1
   exploration: {max_repeat: 4}
   noisy: false
   n_steps: 1
-  n_atoms: 21
-  v_min: -1
+  n_atoms: 31
+  v_min: 0
   v_max: 2
   expand_on_success: {eval_freq: 2000, epsilon: 0.01}
 
