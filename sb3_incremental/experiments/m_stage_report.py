@@ -66,5 +66,7 @@ def scaling_figure(runs: Runs) -> Figure:
             m, m * (2 * ACTIONS_A) ** TASK_LENGTH_N * np.log(m), "C1--", label="Proposition 2's upper bound, c = 1"
         )
         axes.set(title=f"ties: {ties}", xlabel="tasks", ylabel="episodes needed")
+        axes.minorticks_off()
+        axes.set_xticks(m, [f"{size:.0f}" for size in m])
     row[0].legend(fontsize="small")
     return picture
