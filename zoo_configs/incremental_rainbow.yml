@@ -51,6 +51,7 @@ CartPole-v1:
   v_min: 0
   v_max: 100
 
+# Not tuned, and unreliable on both envs: see docs/results.md.
 Acrobot-v1: &time_to_goal
   n_timesteps: 60000
   policy: MlpPolicy
@@ -69,13 +70,13 @@ MountainCar-v0:
   n_timesteps: 120000
   normalize: {norm_obs: true, norm_reward: false}
 
-# As dae_dqn.yml, without advantage learning, which did badly with C51 here.
+# As dae_dqn.yml, with double Q and a dueling head. Two settings of C51 were far slower on some seeds.
 ExpandingWorld-v0:
   n_timesteps: 200000
   policy: MlpPolicy
   policy_kwargs: "dict(net_arch=[160, 160], activation_fn=nn.SiLU)"
   learning_rate: 1.5e-3
-  gamma: 0.75
+  gamma: 0.8
   batch_size: 64
   train_freq: 1
   buffer_size: 5000
@@ -86,9 +87,8 @@ ExpandingWorld-v0:
   exploration: {max_repeat: 4}
   noisy: false
   n_steps: 1
-  n_atoms: 31
-  v_min: 0
-  v_max: 2
+  categorical: false
+  advantage_learning: 0.5
   expand_on_success: {eval_freq: 2000, epsilon: 0.01}
 
 LavaWorld-v0: &task_chain
