@@ -7,7 +7,7 @@ from commands import run
 from sb3_incremental.experiments.atari import hyperparameters
 from sb3_incremental.experiments.atari_report import human_normalised, tables
 from sb3_incremental.experiments.statistics import bootstrap_interval, interquartile_mean
-from sb3_incremental.zoo.plot import find_curves
+from sb3_incremental.plot import find_curves
 from sb3_incremental.zoo.runs import read_records
 
 

@@ -18,7 +18,8 @@ from sb3_incremental.experiments import (
 )
 from sb3_incremental.experiments.expanding_world import AUTHORS_LEARNER, NeverTerminal
 from sb3_incremental.experiments.staged_run import pass_stages
-from sb3_incremental.experiments.statistics import mean_intervals, ratio_of_means
+from sb3_incremental.experiments.statistics import ratio_of_means
+from sb3_incremental.plot import find_curves
 from sb3_incremental.zoo import runs as engine
 from sb3_incremental.zoo.runs import read_records
 
@@ -35,6 +36,7 @@ def benchmark_here(scratch, monkeypatch):
         results = {
             path.stem: [one["job"] | one["result"] for one in read_records(path)] for path in folder.glob("*.jsonl")
         }
+        assert {curve.label for curve in find_curves(folder)} == {one["method"] for one in results["runs"]}
         return (folder / "table.md").read_text(encoding="utf-8"), results
 
     return benchmark
@@ -43,7 +45,6 @@ def benchmark_here(scratch, monkeypatch):
 def test_intervals_by_hand():
     assert ratio_of_means([2, 6], [1, 1]) == "4.00× [2.00, 6.00]"
     assert [ratio_of_means([3], [2]), ratio_of_means([1, 1], [0, 0])] == ["1.50×", "none"]
-    assert np.array(mean_intervals(np.array([[0, 5], [2, 5]]))).tolist() == [[0, 5], [2, 5]]
 
 
 @pytest.mark.parametrize(("retrain", "updates"), [(False, 45), (True, 25)])

@@ -1,11 +1,10 @@
-"""The train, enjoy and plot commands."""
+"""The train and enjoy commands."""
 
 import subprocess
 import sys
 from pathlib import Path
 
 import gymnasium as gym
-import numpy as np
 import pytest
 import yaml
 from commands import run, summary, write_config
@@ -16,7 +15,6 @@ from sb3_incremental import DAEDQN
 from sb3_incremental.zoo.algorithms import ALGORITHMS
 from sb3_incremental.zoo.config import load_hyperparameters, read_yaml
 from sb3_incremental.zoo.folders import claim_folder
-from sb3_incremental.zoo.plot import Curve, find_curves, mean_with_interval
 
 pytestmark = pytest.mark.usefixtures("scratch")
 SHIPPED_ENVS = [
@@ -164,38 +162,6 @@ for command, flags in [
     assert "Playing at stage 1" in output
     assert "Number of finished trials:  1" in output
     assert Path("logs/dqn/CartPole-v1_1/CartPole-v1.zip").exists()
-
-
-def test_plot_finds_finished_and_unfinished_runs(capsys):
-    for seed in range(3):
-        run(
-            "train",
-            "--env",
-            "Acrobot-v1",
-            "-conf",
-            write_config("Acrobot-v1", STAGED_ACROBOT),
-            "--seed",
-            seed,
-            "--eval-freq",
-            -1,
-        )
-    Path("logs/dae_dqn/Acrobot-v1_3/summary.json").unlink()
-    curves = find_curves(Path("logs"))
-    assert [(curve.env, curve.label, curve.grown_at) for curve in curves] == [
-        ("Acrobot-v1", "dae_dqn", grown) for grown in ([600], [600], [])
-    ]
-    run("plot", "-o", "curves.svg")
-    assert "Plotted 3 runs" in capsys.readouterr().out
-    assert "<svg" in Path("curves.svg").read_text()
-
-
-def test_curves_are_averaged_with_an_interval():
-    steps, mean, (low, high) = mean_with_interval(
-        [Curve("", "", [0, 10], [0, 10], []), Curve("", "", [0, 5], [2, 4], [])]
-    )
-    np.testing.assert_allclose(
-        [steps[[0, -1]], mean[[0, -1]], low[[0, -1]], high[[0, -1]]], [[0, 10], [1, 7], [0, 4], [2, 10]]
-    )
 
 
 def test_yaml_env_kwargs_reach_the_evaluation_env():

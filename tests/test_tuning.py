@@ -7,10 +7,10 @@ import pytest
 from commands import run, summary, write_config
 from optuna.trial import TrialState, create_trial
 
+from sb3_incremental.plot import find_curves
 from sb3_incremental.zoo import tune
 from sb3_incremental.zoo.checks import checked
 from sb3_incremental.zoo.config import load_hyperparameters
-from sb3_incremental.zoo.plot import find_curves
 from sb3_incremental.zoo.runs import read_records
 from sb3_incremental.zoo.search_spaces import find_space, with_changes
 from sb3_incremental.zoo.storage import hide_passwords
@@ -42,7 +42,7 @@ def test_a_study_resumes_and_its_config_reproduces_the_best_score():
     assert len(read_records(folder / "runs.jsonl")) == 6
     assert len({trial.value for trial in study.trials}) > 1
     assert {path.stem for path in folder.glob("*.png")} == {"history", "importances", "sensitivity"}
-    assert [curve.label for curve in find_curves(folder)] == ["dae_dqn (tuned)"] * 2
+    assert [curve.label for curve in find_curves(folder)] == ["dae_dqn, tuned"] * 2
 
     for seed in (4, 5):
         run("train", *task, "-conf", folder / "best.yml", "--seed", seed, "--device", "cpu")

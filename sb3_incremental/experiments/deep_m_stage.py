@@ -5,11 +5,12 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
 
-from sb3_incremental.experiments.report import Report, Runs, column, distinct, draw_mean, panels, run_all, where
+from sb3_incremental.experiments.benchmark_curves import deep_m_stage_lines
+from sb3_incremental.experiments.report import Report, Runs, column, distinct, run_all, where
 from sb3_incremental.experiments.statistics import markdown_table, ratio_of_means, with_interval
 from sb3_incremental.zoo.config import load_hyperparameters
+from sb3_incremental.zoo.curves import Curve, figure_of
 from sb3_incremental.zoo.flags import count
 from sb3_incremental.zoo.tuning import train_once
 
@@ -58,20 +59,6 @@ def table(runs: Runs) -> str:
     return markdown_table(["Env", "Method", "Mean greedy return", "Against epsilon_greedy"], rows)
 
 
-def figure(runs: Runs) -> Figure:
-    envs = distinct(runs, "env")
-    picture, (row,) = panels(1, len(envs))
-    for env, axes in zip(envs, row, strict=True):
-        for method in METHODS:
-            own = where(runs, env=env, method=method)
-            draw_mean(
-                axes, np.linspace(0, own[0]["hyperparams"]["n_timesteps"], CURVE_POINTS), column(own, "curve"), method
-            )
-        axes.set(title=env, xlabel="steps", ylabel="training return")
-    row[0].legend(fontsize="small")
-    return picture
-
-
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--tasks", nargs="+", choices=TASKS, default=list(TASKS), metavar="ENV", help="%(choices)s")
@@ -90,4 +77,5 @@ def measure(options: Namespace) -> Report:
         for seed, env, (method, (algo, changes)) in product(options.seeds, options.tasks, METHODS.items())
     ]
     runs = run_all(run, jobs, options)
-    return Report(table(runs), {"returns": figure(runs)})
+    curves = [Curve(panel, run["method"], {}, x, y) for run in runs for panel, x, y in deep_m_stage_lines(run)]
+    return Report(table(runs), {"returns": figure_of(curves)})

@@ -1,4 +1,4 @@
-"""What all benchmarks share: running their jobs, picking out runs, and drawing curves with intervals."""
+"""What all benchmarks share: running their jobs, picking out runs, and laying out figures."""
 
 from argparse import Namespace
 from collections.abc import Callable
@@ -6,10 +6,8 @@ from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from sb3_incremental.experiments.statistics import mean_intervals
 from sb3_incremental.zoo.runs import Job, run_jobs
 
 Runs = list[dict[str, Any]]
@@ -50,11 +48,3 @@ def panels(n_rows: int, n_columns: int, width: float = 4.0, height: float = 3.0)
     """A figure, and its axes by row and column."""
     figure = Figure(figsize=(width * n_columns, height * n_rows), layout="constrained")
     return figure, figure.subplots(n_rows, n_columns, squeeze=False)
-
-
-def draw_mean(axes: Axes, x: Any, curves: np.ndarray, label: str) -> Any:
-    """The mean of one curve for each seed, in its 95% bootstrap interval. Returns the colour."""
-    (line,) = axes.plot(x, curves.mean(axis=0), label=label)
-    if len(curves) > 1:
-        axes.fill_between(x, *mean_intervals(curves), color=line.get_color(), alpha=0.2, linewidth=0)
-    return line.get_color()

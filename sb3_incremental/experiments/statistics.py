@@ -29,11 +29,6 @@ def _resampled(samples: Sequence[Any], statistic: Callable[..., Any]) -> Any:
     return stats.bootstrap(arrays, statistic, method="percentile", rng=np.random.default_rng(0)).confidence_interval
 
 
-def mean_intervals(curves: np.ndarray) -> Any:
-    """The lower and the upper bounds for the mean of each column. Rows are seeds."""
-    return _resampled([curves], np.mean)
-
-
 def ratio_of_means(numerators: Any, denominators: Any) -> str:
     """For example ``2.10× [1.85, 2.40]``, resampling each side's seeds on their own."""
     if min(np.mean(denominators), np.mean(numerators)) <= 0:

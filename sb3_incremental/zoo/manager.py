@@ -25,10 +25,14 @@ from sb3_incremental.zoo.checkpointing import Checkpointing
 from sb3_incremental.zoo.checkpoints import Checkpoint
 from sb3_incremental.zoo.checks import GROWTH_KEYS
 from sb3_incremental.zoo.config import load_hyperparameters
+from sb3_incremental.zoo.curves import draw
 from sb3_incremental.zoo.folders import claim_folder, lock_folder
+from sb3_incremental.zoo.run_curves import run_curves
 from sb3_incremental.zoo.snapshots import Snapshot
 from sb3_incremental.zoo.storage import hide_passwords, open_storage
 from sb3_incremental.zoo.summary import learning_curve, write_summary
+
+PICTURE_FILE = "learning_curve.png"
 
 
 class GrowthManager(ExperimentManager):
@@ -169,25 +173,11 @@ class GrowthManager(ExperimentManager):
             super().learn(continuing)  # type: ignore[arg-type]
 
     def save_trained_model(self, model: Any) -> None:
-        from sb3_incremental.zoo.plot import plot_run
-
         super().save_trained_model(model)
         folder, stopped_by = Path(self.save_path), self._checkpointing.stopped_by
-        summary = {
-            "algo": self.algo,
-            "env": self.env_name.gym_id,
-            "seed": self.seed,
-            "steps": model.num_timesteps,
-            "finished": not stopped_by,
-            "n_stages": self._n_stages,
-            "grown_at": model.grown_at,
-            "passed_at": [step for callback in self.callbacks for step in getattr(callback, "passed_at", ())],
-            "score": None if stopped_by or self.eval_freq < 0 else self._final_score(model),
-            "curve": learning_curve(folder, self._first_step),
-        }
-        write_summary(folder, summary)
-        if summary["curve"]["steps"]:
-            print(f"Plot of the run: {plot_run(folder)}")
+        write_summary(folder, self._summary(model, finished=not stopped_by))
+        if curves := run_curves(folder):
+            print(f"Plot of the run: {draw(curves, folder / PICTURE_FILE)}")
         if not stopped_by:
             shutil.rmtree(folder / checkpoints.FOLDER, ignore_errors=True)
         self._lock.release()
@@ -195,6 +185,20 @@ class GrowthManager(ExperimentManager):
             if checkpoints.latest_checkpoint(folder):
                 print(f"To go on: sb3-incremental train --resume {shlex.quote(str(folder))}")
             sys.exit(128 + stopped_by)
+
+    def _summary(self, model: Any, finished: bool) -> dict[str, Any]:
+        return {
+            "algo": self.algo,
+            "env": self.env_name.gym_id,
+            "seed": self.seed,
+            "steps": model.num_timesteps,
+            "finished": finished,
+            "n_stages": self._n_stages,
+            "grown_at": model.grown_at,
+            "passed_at": [step for callback in self.callbacks for step in getattr(callback, "passed_at", ())],
+            "score": self._final_score(model) if finished and self.eval_freq >= 0 else None,
+            "curve": learning_curve(Path(self.save_path), self._first_step),
+        }
 
     def _final_score(self, model: Any) -> float:
         env = self.create_envs(self.n_eval_envs, eval_env=True)
