@@ -7,10 +7,12 @@ import socket
 import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import jobs
 import optuna
+import psutil
 import pytest
 from commands import in_background, run, wait_for, write_config
 from optuna.trial import TrialState
@@ -58,6 +60,16 @@ def test_local_workers_are_replaced_and_finished_runs_are_not_repeated(scratch):
         5,
     ]
     assert len(read_records(scratch / "runs.jsonl")) == 6
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_worker_ends_with_its_command(number, scratch):
+    command = in_background(run_jobs, jobs.square, [{"number": 2, "folder": str(scratch)}], scratch / "runs.jsonl", 1)
+    hung = scratch / "hung"
+    worker = psutil.Process(int(wait_for(lambda: hung.exists() and hung.read_text())))
+    os.kill(command.pid, number)
+    with suppress(psutil.NoSuchProcess):
+        wait_for(lambda: worker.status() == psutil.STATUS_ZOMBIE)
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Running independent jobs on local cores or on a Ray cluster, without repeating those that have finished."""
 
 import json
+import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import loky
+import psutil
 import torch as th
 from filelock import FileLock
 
@@ -27,6 +29,18 @@ def _in_worker(function: Callable[..., Job], job: Job) -> Job:
     # One thread gives each job one core, and the same numbers wherever it runs.
     th.set_num_threads(1)
     return function(**job)
+
+
+def _end_with(parent_id: int) -> None:
+    """Otherwise the worker of a killed command would train on, perhaps for days, and its result would be lost."""
+
+    def watch() -> None:
+        try:
+            psutil.Process(parent_id).wait()
+        finally:
+            os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 class Runner:
@@ -99,7 +113,7 @@ class Runner:
             try:
                 pool = self._idle_pools.pop()
             except IndexError:
-                pool = loky.ProcessPoolExecutor(1, timeout=10)
+                pool = loky.ProcessPoolExecutor(1, timeout=10, initializer=_end_with, initargs=(os.getpid(),))
                 self._pools.add(pool)
             future = pool.submit(_in_worker, self._function, job)
             if not isinstance(future.exception(), loky.BrokenProcessPool | loky.process_executor.ShutdownExecutorError):
