@@ -2,25 +2,29 @@
 
 import argparse
 import json
-import time
+from functools import partial
 from itertools import product
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 from stable_baselines3 import DQN
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import VecNormalize, sync_envs_normalization
 
-from sb3_incremental import ExpandOnSuccess, evaluate
+from sb3_incremental.experiments.expanding_world import AUTHORS_FILE
+from sb3_incremental.experiments.staged_run import pass_stages
 from sb3_incremental.experiments.statistics import markdown_table, with_interval
 from sb3_incremental.zoo.algorithms import ALGORITHMS
-from sb3_incremental.zoo.config import as_arguments, load_hyperparameters
+from sb3_incremental.zoo.config import as_arguments, load_hyperparameters, shipped_files
 from sb3_incremental.zoo.runs import run_jobs
 
 # Settings were chosen on seeds below 100.
 REPORTED_SEEDS = list(range(100, 110))
 CLASSIC = ["CartPole-v1", "Acrobot-v1", "MountainCar-v0"]
+TEST_EPISODES = 50
+CONF_FILES = {path.name: path for path in (AUTHORS_FILE, shipped_files("incremental_dqn")[-1])}
 AUTHORS_LEARNER = {"conf_file": "authors_learner.yml"}
 TUNED_DAE = {"td_error_threshold": 0.7, "min_epsilon": 0.03, "max_epsilon": 0.5, "exploration": {"learning_rate": 3e-3}}
 # For each experiment: envs, agents, and changes to their shipped configs.
@@ -36,33 +40,21 @@ EXPERIMENTS = {
 
 
 def run(env, agent, seed, params=None):
-    """SB3's DQN gets the same entry as ours, which on classic control is the zoo's own."""
     params = dict(params or {})
-    conf_file = str(Path(__file__).with_name(params.pop("conf_file"))) if "conf_file" in params else None
-    options = as_arguments(
-        load_hyperparameters("incremental_dqn" if agent == "DQN" else agent, env, conf_file, params, {})
-    )
-    steps, growth, env_kwargs, normalize = (
-        options.pop(key, None) for key in ("n_timesteps", "expand_on_success", "env_kwargs", "normalize")
-    )
+    conf_file = str(CONF_FILES[params.pop("conf_file")]) if "conf_file" in params else None
+    config = load_hyperparameters("incremental_dqn" if agent == "DQN" else agent, env, conf_file, params, {})
+    if "expand_on_success" in config:
+        return pass_stages(partial(gym.make, env), agent, config, seed)
+    options = as_arguments(config)
+    steps, env_kwargs, normalize = (options.pop(key, None) for key in ("n_timesteps", "env_kwargs", "normalize"))
     train_env, test_env = (make_vec_env(env, seed=seed + shift, env_kwargs=env_kwargs) for shift in (0, 10_000))
     if normalize:
         train_env, test_env = VecNormalize(train_env, **normalize), VecNormalize(test_env, training=False, **normalize)
     model = (DQN if agent == "DQN" else ALGORITHMS[agent])(env=train_env, seed=seed, device="cpu", **options)
-    if growth:
-        trigger, start = ExpandOnSuccess(test_env, **growth), time.perf_counter()
-        model.learn(steps, callback=trigger)
-        return {
-            "passed_at": trigger.passed_at,
-            "steps": model.num_timesteps,
-            "seconds": round(time.perf_counter() - start, 1),
-        }
     model.learn(steps)
-    return {
-        "score": float(
-            np.mean(evaluate(model, test_env, 50).returns) if normalize else evaluate_policy(model, test_env, 50)[0]
-        )
-    }
+    if normalize:
+        sync_envs_normalization(train_env, test_env)
+    return {"score": float(evaluate_policy(model, test_env, TEST_EPISODES)[0])}
 
 
 def summary(runs):

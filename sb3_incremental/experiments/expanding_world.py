@@ -2,6 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 from functools import partial
+from pathlib import Path
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
@@ -9,26 +10,13 @@ import gymnasium as gym
 from sb3_incremental.experiments import dae_trace, stage_report
 from sb3_incremental.experiments.report import Report, run_all
 from sb3_incremental.experiments.staged_run import RUN_KEYS, pass_stages
+from sb3_incremental.zoo.config import read_yaml
 from sb3_incremental.zoo.flags import count
 
 SEEDS = range(100, 120)
 ENV = "ExpandingWorld-v0"
-AUTHORS_LEARNER = {
-    "n_timesteps": 200_000,
-    "policy": "MlpPolicy",
-    "policy_kwargs": {"net_arch": [160, 160]},
-    "learning_rate": 3e-4,
-    "gamma": 0.7,
-    "batch_size": 32,
-    "train_freq": 1,
-    "buffer_size": 10_000,
-    "learning_starts": 250,
-    "target_update_interval": 300,
-    "exploration_initial_eps": 0.1,
-    "exploration_final_eps": 0.1,
-    "new_weights": "authors",
-    "expand_on_success": {"eval_freq": 2000, "epsilon": 0.01},
-}
+AUTHORS_FILE = Path(__file__).with_name("authors_learner.yml")
+AUTHORS_LEARNER = read_yaml(AUTHORS_FILE)[ENV] | {"new_weights": "authors"}
 AUTHORS_DAE = {"name": "dae", "min_epsilon": 0.1, "max_epsilon": 0.2, "update_every": 1, "new_action_logit": -100.0}
 RETRAIN = "retrain"
 #: Each of the paper's methods, as changes to the learner.

@@ -1,4 +1,4 @@
-# The learner of the DAE authors' code, on which the study of τ ran.
+# The learner of the DAE authors' code. Their protocol adds new_weights: authors, and the study of τ does not.
 ExpandingWorld-v0:
   n_timesteps: 200000
   policy: MlpPolicy
