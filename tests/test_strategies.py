@@ -240,3 +240,13 @@ def test_a_model_can_start_at_a_later_stage(tmp_path):
     small(IncrementalDQN, gym.make("ExpandingWorld-v0"), first_stage=2).learn(30).save(tmp_path / "model")
     model = IncrementalDQN.load(tmp_path / "model", gym.make("ExpandingWorld-v0"))
     assert (model.stage, model.stages_left, model.q_values(np.zeros(80)).shape) == (0, 7, (1, 7))
+
+
+def test_seeding_reaches_the_parts_of_a_combination():
+    def actions_after_seeding(seed):
+        model = small(IncrementalDQN, Noise(), exploration=["m_stage", "ez_greedy"], seed=seed)
+        model.set_random_seed(5)
+        situation = SimpleNamespace(masks=None)
+        return [model.exploration.exploratory_actions(situation)[0] for _ in range(30)]
+
+    assert actions_after_seeding(0) == actions_after_seeding(1)

@@ -251,5 +251,6 @@ class AgentCore(OffPolicyAlgorithm):
         with overriding(self, seed=seed):
             #: Kept apart from training's generators, so that evaluating never changes what is learned.
             self._predict_rng = np.random.default_rng(self._seed_sequence(1))
-            if seed is not None:
-                self.exploration.rng = np.random.default_rng(self._seed_sequence(0))
+            if seed is not None and hasattr(self.exploration, "rng"):
+                # In place, because the parts of a combined strategy share it.
+                self.exploration.rng.bit_generator.state = np.random.PCG64(self._seed_sequence(0)).state

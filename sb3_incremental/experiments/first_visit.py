@@ -27,9 +27,9 @@ AUTHORS_EXPLORER: dict[str, Any] = dict(net_arch=(512, 512), learning_rate=1e-4,
 class AuthorsExplorer(Explorer, is_base=True):
     """The rule in the authors' code for this figure: take Φ's likeliest action, and make it less likely."""
 
-    def setup(self, n_actions: int, n_features: int, n_envs: int, rng: np.random.Generator, fast: bool) -> None:
-        super().setup(n_actions, n_features, n_envs, rng, fast)
-        self.explorer = self._make_model(n_features, n_actions, lambda *batch: -F.cross_entropy(*batch), np.int64())
+    @staticmethod
+    def _explorer_loss(logits: th.Tensor, actions: th.Tensor) -> th.Tensor:
+        return -F.cross_entropy(logits, actions)
 
     def exploratory_actions(self, situation: Situation) -> np.ndarray:
         return best_actions(self.explorer.logits(situation.features), situation.masks)

@@ -54,10 +54,7 @@ class Combined(Exploration, name="combined"):
         return [number for number, part in enumerate(self.strategies) if getattr(type(part), hook) is not plain]
 
     def _deciding(self, hook: str) -> Exploration:
-        strategy = self.strategies[self._decider[hook]]
-        # Seeding the agent replaces the generator.
-        strategy.rng = self.rng
-        return strategy
+        return self.strategies[self._decider[hook]]
 
     def setup(self, n_actions: int, n_features: int, n_envs: int, rng: np.random.Generator, fast: bool) -> None:
         super().setup(n_actions, n_features, n_envs, rng, fast)
@@ -65,7 +62,7 @@ class Combined(Exploration, name="combined"):
             strategy.setup(n_actions, n_features, n_envs, rng, fast)
 
     def network_noise(self) -> Noise | None:
-        return self.strategies[self._decider["network_noise"]].network_noise()
+        return self._deciding("network_noise").network_noise()
 
     def start(self, setting: Setting, from_scratch: bool) -> None:
         super().start(setting, from_scratch)
@@ -83,7 +80,7 @@ class Combined(Exploration, name="combined"):
 
     def observe(self, situation: Situation, outcome: Outcome) -> None:
         for strategy in self.strategies:
-            strategy.explored, strategy.rng = self.explored, self.rng
+            strategy.explored = self.explored
             strategy.observe(situation, outcome)
 
     def bonus(self, outcome: Outcome) -> np.ndarray | None:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import torch as th
 from torch.nn import functional as F
 
 from sb3_incremental.exploration.base import Outcome, Situation, best_actions
@@ -24,7 +25,11 @@ class Explorer(WithModels, name="explorer"):
 
     def setup(self, n_actions: int, n_features: int, n_envs: int, rng: np.random.Generator, fast: bool) -> None:
         super().setup(n_actions, n_features, n_envs, rng, fast)
-        self.explorer = self._make_model(n_features, n_actions, F.cross_entropy, np.int64())
+        self.explorer = self._make_model(n_features, n_actions, self._explorer_loss, np.int64())
+
+    @staticmethod
+    def _explorer_loss(logits: th.Tensor, actions: th.Tensor) -> th.Tensor:
+        return F.cross_entropy(logits, actions)
 
     def exploratory_actions(self, situation: Situation) -> np.ndarray:
         return best_actions(-self.explorer.logits(situation.features), situation.masks)
