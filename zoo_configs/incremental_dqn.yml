@@ -45,4 +45,8 @@ LavaWorld-v0: &task_chain
   exploration_final_eps: 0.026
 
 AsymmetricChain-v0: *task_chain
-SymmetricChain-v0: *task_chain
+
+# A cell does not show whether its reward was taken. With one-step targets, agents earn only the first few.
+SymmetricChain-v0:
+  <<: *task_chain
+  n_steps: 10

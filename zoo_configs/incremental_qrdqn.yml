@@ -28,6 +28,7 @@ IncrementalAtari-v0:
   exploration_fraction: 0.025
   expand_at: [0.25, 0.5, 0.75]
 
+# The ε schedule is the best of a study on 50 rooms.
 LavaWorld-v0: &task_chain
   n_timesteps: 30000
   policy: MlpPolicy
@@ -38,8 +39,11 @@ LavaWorld-v0: &task_chain
   train_freq: 2
   buffer_size: 30000
   target_update_interval: 100
-  exploration_fraction: 0.8
-  exploration_final_eps: 0.01
+  exploration_fraction: 0.06
+  exploration_final_eps: 0.077
 
 AsymmetricChain-v0: *task_chain
-SymmetricChain-v0: *task_chain
+
+SymmetricChain-v0:
+  <<: *task_chain
+  n_steps: 10

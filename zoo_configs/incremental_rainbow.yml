@@ -51,24 +51,36 @@ CartPole-v1:
   v_min: 0
   v_max: 100
 
-# Not tuned, and unreliable on both envs: see docs/results.md.
+# On these two, ε-greedy was steadier than NoisyNets.
 Acrobot-v1: &time_to_goal
   n_timesteps: 60000
   policy: MlpPolicy
   policy_kwargs: {net_arch: [128, 128]}
-  learning_rate: lin_1e-3
-  batch_size: 64
+  learning_rate: lin_4e-3
+  batch_size: 128
   buffer_size: 50000
   learning_starts: 1000
-  target_update_interval: 200
+  train_freq: 16
+  gradient_steps: 4
+  target_update_interval: 250
   n_steps: 5
+  n_atoms: 26
   v_min: -100
   v_max: 0
+  noisy: false
+  exploration_fraction: 0.2
+  exploration_final_eps: 0.07
 
+# Repeated actions build up a swing. Without them, some seeds fail.
 MountainCar-v0:
   <<: *time_to_goal
   n_timesteps: 120000
   normalize: {norm_obs: true, norm_reward: false}
+  gamma: 0.98
+  v_min: -50
+  buffer_size: 10000
+  target_update_interval: 600
+  exploration: {max_repeat: 32}
 
 # As dae_dqn.yml, with double Q and a dueling head. Two settings of C51 were far slower on some seeds.
 ExpandingWorld-v0:
@@ -105,4 +117,7 @@ LavaWorld-v0: &task_chain
   v_max: 15
 
 AsymmetricChain-v0: *task_chain
-SymmetricChain-v0: *task_chain
+
+SymmetricChain-v0:
+  <<: *task_chain
+  n_steps: 10

@@ -16,4 +16,7 @@ LavaWorld-v0: &task_chain
   exploration_final_eps: 0.01
 
 AsymmetricChain-v0: *task_chain
-SymmetricChain-v0: *task_chain
+
+SymmetricChain-v0:
+  <<: *task_chain
+  n_steps: 10
