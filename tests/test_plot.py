@@ -26,8 +26,8 @@ def test_finished_and_unfinished_runs_are_found(capsys):
     staging = "env_wrapper: [{sb3_incremental.ExpandingActions: {groups: [[0, 2], [1]]}}]"
     config = write_config("Acrobot-v1", ["n_timesteps: 1200", staging, "expand_at: [0.5]"])
     for seed in range(3):
-        run("train", "--env", "Acrobot-v1", "-conf", config, "--seed", seed, "--eval-freq", -1)
-    Path("logs/dae_dqn/Acrobot-v1_3/summary.json").unlink()
+        run("train", "--env", "Acrobot-v1", "-conf", config, "--seed", seed, "--eval-freq", -1, "--uuid")
+    max(Path("logs").rglob("summary.json")).unlink()
     curves = find_curves(Path("logs"))
     assert [(curve.panel.title, curve.grown_at) for curve in curves] == [
         ("Acrobot-v1", grown) for grown in ([600], [600], [])

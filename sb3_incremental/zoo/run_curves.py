@@ -9,16 +9,16 @@ from sb3_incremental.zoo.curves import Curve, Panel
 from sb3_incremental.zoo.summary import SUMMARY_FILE, learning_curve, read_summary
 
 
-def _saved_config(run: Path) -> dict[str, Any]:
-    """The zoo saves an ``OrderedDict``. This loader reads it as a list of its pairs, and builds no object."""
-    paths = run.glob("*/config.yml")
+def _saved(run: Path, name: str) -> dict[str, Any]:
+    """The zoo saves flags and config as an ``OrderedDict``. This loader reads its pairs, and builds no object."""
+    paths = (flags.with_name(name) for flags in run.glob("*/args.yml"))
     return {key: value for path in paths for key, value in yaml.load(path.read_bytes(), yaml.BaseLoader)[0]}
 
 
 def _curve(run: Path) -> Curve:
-    env, algo = run.name.rpartition("_")[0], run.parent.name
-    summary = read_summary(run) or {"env": env, "algo": algo, "curve": learning_curve(run), "grown_at": []}
-    label, settings = summary["algo"], _saved_config(run)
+    flags: dict[str, Any] = {"env": run.name.rpartition("_")[0], "algo": run.parent.name} | _saved(run, "args.yml")
+    summary = read_summary(run) or flags | {"curve": learning_curve(run), "grown_at": []}
+    label, settings = summary["algo"], {"env_kwargs": flags.get("env_kwargs")} | _saved(run, "config.yml")
     if run.parent.name == "best_runs":
         label, settings = f"{label}, tuned", {"study": run.parents[1].name}
     steps, returns = summary["curve"]["steps"], summary["curve"]["returns"]
