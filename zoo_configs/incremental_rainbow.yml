@@ -103,11 +103,15 @@ ExpandingWorld-v0:
   advantage_learning: 0.5
   expand_on_success: {eval_freq: 2000, epsilon: 0.01}
 
+# The noise, n_steps, train_freq and the learning rate are the best of a study on 50 rooms.
 LavaWorld-v0: &task_chain
   n_timesteps: 30000
   policy: MlpPolicy
   policy_kwargs: {net_arch: [64]}
-  learning_rate: 2.0e-3
+  noise_sigma: 0.19
+  n_steps: 5
+  train_freq: 2
+  learning_rate: 3.3e-3
   gamma: 0.9
   batch_size: 64
   buffer_size: 30000
