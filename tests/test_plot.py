@@ -33,7 +33,7 @@ def test_finished_and_unfinished_runs_are_found(capsys):
         ("Acrobot-v1", grown) for grown in ([600], [600], [])
     ]
     assert legend(curves) == ["dae_dqn, 3 runs"]
-    run("plot", "-o", "curves.svg")
+    run("plot", "logs", "logs/dae_dqn", "./logs", "-o", "curves.svg")
     assert "Plotted 3 runs" in capsys.readouterr().out
     assert "<svg" in Path("curves.svg").read_text()
 
