@@ -19,7 +19,7 @@ ExpandingWorld-v0:
   exploration: {max_repeat: 4}
   expand_on_success: {eval_freq: 2000, epsilon: 0.01}
 
-# The RL Zoo's entry, with a falling learning rate and n-step returns, which keep the last model from collapsing.
+# The RL Zoo's entry, with a falling learning rate and n-step returns, so that the last model collapses less often.
 CartPole-v1:
   n_timesteps: 50000
   policy: MlpPolicy

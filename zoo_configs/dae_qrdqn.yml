@@ -1,6 +1,6 @@
 # Envs that are not listed use incremental_qrdqn.yml.
 
-# The RL Zoo's entry, with a falling learning rate and n-step returns, which keep the last model from collapsing.
+# The RL Zoo's entry, with a falling learning rate and n-step returns, so that the last model collapses less often.
 CartPole-v1:
   n_timesteps: 50000
   policy: MlpPolicy
