@@ -71,7 +71,7 @@ Acrobot-v1: &time_to_goal
   exploration_fraction: 0.2
   exploration_final_eps: 0.07
 
-# Repeated actions build up a swing. Without them, DAE failed on one seed of two.
+# Repeated actions build up a swing.
 MountainCar-v0:
   <<: *time_to_goal
   n_timesteps: 120000
