@@ -12,7 +12,9 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecNormalize, sync_envs_normalization
 
+from sb3_incremental.experiments import deep_m_stage
 from sb3_incremental.experiments.expanding_world import AUTHORS_FILE
+from sb3_incremental.experiments.expanding_world import ENV as WORLD
 from sb3_incremental.experiments.report import where
 from sb3_incremental.experiments.staged_run import pass_stages
 from sb3_incremental.experiments.statistics import markdown_table, with_interval
@@ -21,10 +23,9 @@ from sb3_incremental.zoo.config import as_arguments, load_hyperparameters
 from sb3_incremental.zoo.runs import run_jobs
 
 TEST_EPISODES = 50
-WORLD = "ExpandingWorld-v0"
 CLASSIC = ["CartPole-v1", "Acrobot-v1", "MountainCar-v0"]
 #: The sizes in the m-stage paper.
-CHAINS = {"LavaWorld-v0": {"n_rooms": 50}, "AsymmetricChain-v0": {"n_tasks": 50}, "SymmetricChain-v0": {"n_tasks": 15}}
+CHAINS = deep_m_stage.TASKS | {"SymmetricChain-v0": {"n_tasks": 15}}
 TUNED_DAE = {"td_error_threshold": 0.7, "min_epsilon": 0.03, "max_epsilon": 0.5, "exploration": {"learning_rate": 3e-3}}
 
 
@@ -78,10 +79,8 @@ def summary(runs):
         values, unit = [run["score"] for run in runs], "return"
     else:
         unfinished = sum(len(run["passed_at"]) < run["n_stages"] for run in runs)
-        values, unit = (
-            [run["steps"] / 1000 for run in runs],
-            "K steps" + f", {unfinished} unfinished" * bool(unfinished),
-        )
+        values = [run["steps"] / 1000 for run in runs]
+        unit = f"K steps, {unfinished} unfinished" if unfinished else "K steps"
     return unit, with_interval([values], np.mean), with_interval([values]), " ".join(f"{value:.0f}" for value in values)
 
 

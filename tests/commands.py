@@ -16,6 +16,11 @@ TINY = """
   batch_size: 8
   target_update_interval: 30
 """
+STAGED_ACROBOT = [
+    "n_timesteps: 1200",
+    "env_wrapper: [{sb3_incremental.ExpandingActions: {groups: [[0, 2], [1]]}}]",
+    "expand_at: [0.5]",
+]
 
 
 def run(*arguments):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from commands import run, write_config
+from commands import STAGED_ACROBOT, run, write_config
 
 from sb3_incremental.plot import find_curves
 from sb3_incremental.zoo.curves import Curve, Panel, figure_of
@@ -23,8 +23,7 @@ def benchmark_folder(*records):
 
 
 def test_finished_and_unfinished_runs_are_found(capsys):
-    staging = "env_wrapper: [{sb3_incremental.ExpandingActions: {groups: [[0, 2], [1]]}}]"
-    config = write_config("Acrobot-v1", ["n_timesteps: 1200", staging, "expand_at: [0.5]"])
+    config = write_config("Acrobot-v1", STAGED_ACROBOT)
     for seed in range(3):
         run("train", "--env", "Acrobot-v1", "-conf", config, "--seed", seed, "--eval-freq", -1, "--uuid")
     max(Path("logs").rglob("summary.json")).unlink()

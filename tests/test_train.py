@@ -7,7 +7,7 @@ from pathlib import Path
 import gymnasium as gym
 import pytest
 import yaml
-from commands import run, summary, write_config
+from commands import STAGED_ACROBOT, run, summary, write_config
 from moviepy import VideoFileClip
 from toys import assert_same_weights
 
@@ -25,11 +25,6 @@ SHIPPED_ENVS = [
     "LavaWorld-v0",
     "AsymmetricChain-v0",
     "SymmetricChain-v0",
-]
-STAGED_ACROBOT = [
-    "n_timesteps: 1200",
-    "env_wrapper: [{sb3_incremental.ExpandingActions: {groups: [[0, 2], [1]]}}]",
-    "expand_at: [0.5]",
 ]
 
 
