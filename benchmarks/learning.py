@@ -18,9 +18,9 @@ from sb3_incremental.experiments.expanding_world import ENV as WORLD
 from sb3_incremental.experiments.report import where
 from sb3_incremental.experiments.staged_run import pass_stages
 from sb3_incremental.experiments.statistics import markdown_table, with_interval
+from sb3_incremental.jobs import run_jobs
 from sb3_incremental.zoo.algorithms import ALGORITHMS
 from sb3_incremental.zoo.config import as_arguments, load_hyperparameters
-from sb3_incremental.zoo.runs import run_jobs
 
 TEST_EPISODES = 50
 CLASSIC = ["CartPole-v1", "Acrobot-v1", "MountainCar-v0"]

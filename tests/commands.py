@@ -30,7 +30,7 @@ def run(*arguments):
 def in_background(function, *arguments, **options):
     """Through a fork server, which saves importing everything again."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["sb3_incremental.zoo.tuning", "torch._dynamo"])
+    context.set_forkserver_preload(["sb3_incremental.tuning.study", "torch._dynamo"])
     process = context.Process(target=function, args=arguments, kwargs=options)
     process.start()
     return process

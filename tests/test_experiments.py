@@ -8,6 +8,7 @@ from commands import run
 from toys import Noise
 
 from sb3_incremental import ExpandingActions
+from sb3_incremental import jobs as engine
 from sb3_incremental.experiments import (
     ablation,
     first_visit,
@@ -19,9 +20,8 @@ from sb3_incremental.experiments import (
 from sb3_incremental.experiments.expanding_world import AUTHORS_LEARNER, NeverTerminal
 from sb3_incremental.experiments.staged_run import pass_stages
 from sb3_incremental.experiments.statistics import ratio_of_means
-from sb3_incremental.plot import find_curves
-from sb3_incremental.zoo import runs as engine
-from sb3_incremental.zoo.runs import read_records
+from sb3_incremental.jobs import read_records
+from sb3_incremental.plotting.command import find_curves
 
 
 @pytest.fixture

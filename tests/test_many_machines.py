@@ -17,8 +17,8 @@ import pytest
 from commands import in_background, run, wait_for, write_config
 from optuna.trial import TrialState
 
+from sb3_incremental.jobs import read_records, run_jobs
 from sb3_incremental.zoo import tune
-from sb3_incremental.zoo.runs import read_records, run_jobs
 from sb3_incremental.zoo.storage import open_storage
 
 pytestmark = pytest.mark.usefixtures("scratch")

@@ -10,9 +10,9 @@ from commands import in_background, run, summary, wait_for, write_config
 from stable_baselines3.common.monitor import load_results
 from toys import assert_same_weights
 
-from sb3_incremental.zoo import checkpoints
+from sb3_incremental.resume import checkpoints
+from sb3_incremental.resume.checkpoints import latest_checkpoint
 from sb3_incremental.zoo.algorithms import ALGORITHMS
-from sb3_incremental.zoo.checkpoints import latest_checkpoint
 
 pytestmark = pytest.mark.usefixtures("scratch")
 GROWING = [

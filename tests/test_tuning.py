@@ -7,15 +7,15 @@ import pytest
 from commands import run, summary, write_config
 from optuna.trial import TrialState, create_trial
 
-from sb3_incremental.plot import find_curves
+from sb3_incremental.jobs import read_records
+from sb3_incremental.plotting.command import find_curves
+from sb3_incremental.tuning.study import SameSeedsPruner
 from sb3_incremental.zoo import tune
 from sb3_incremental.zoo.checks import checked
 from sb3_incremental.zoo.config import load_hyperparameters
-from sb3_incremental.zoo.runs import read_records
 from sb3_incremental.zoo.search_spaces import find_space, with_changes
 from sb3_incremental.zoo.storage import hide_passwords
 from sb3_incremental.zoo.summary import steps_to_pass
-from sb3_incremental.zoo.tuning import SameSeedsPruner
 
 pytestmark = pytest.mark.usefixtures("scratch")
 

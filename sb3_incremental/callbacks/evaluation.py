@@ -11,7 +11,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import VecEnv, sync_envs_normalization
 
-from sb3_incremental.agents.saving import IncrementalAgent
+from sb3_incremental.agents import IncrementalAgent
 from sb3_incremental.envs.stages import envs_have
 from sb3_incremental.overriding import overriding
 

@@ -6,7 +6,7 @@ import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.type_aliases import GymEnv
 
-from sb3_incremental.agents.saving import IncrementalAgent
+from sb3_incremental.agents import IncrementalAgent
 from sb3_incremental.callbacks.evaluation import evaluate, evaluation_seed
 from sb3_incremental.envs.stages import envs_have
 

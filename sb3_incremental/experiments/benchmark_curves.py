@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from sb3_incremental.experiments.first_visit_report import coverage
-from sb3_incremental.zoo.curves import POINTS, Curve, Panel
-from sb3_incremental.zoo.runs import Job, read_records
+from sb3_incremental.jobs import Job, read_records
+from sb3_incremental.plotting.curves import POINTS, Curve, Panel
 
 #: A seed's panel, x and y, and perhaps its steps of growth.
 Lines = Iterator[tuple[Any, ...]]

@@ -9,10 +9,10 @@ import numpy as np
 from sb3_incremental.experiments.benchmark_curves import deep_m_stage_lines
 from sb3_incremental.experiments.report import Report, Runs, column, distinct, run_all, where
 from sb3_incremental.experiments.statistics import markdown_table, ratio_of_means, with_interval
+from sb3_incremental.plotting.curves import Curve, figure_of
+from sb3_incremental.tuning.study import train_once
 from sb3_incremental.zoo.config import load_hyperparameters
-from sb3_incremental.zoo.curves import Curve, figure_of
 from sb3_incremental.zoo.flags import count
-from sb3_incremental.zoo.tuning import train_once
 
 SEEDS = range(100, 110)
 TASKS = {"AsymmetricChain-v0": {"n_tasks": 50}, "LavaWorld-v0": {"n_rooms": 50}}

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 
-from sb3_incremental.zoo.runs import Job, run_jobs
+from sb3_incremental.jobs import Job, run_jobs
 
 Runs = list[dict[str, Any]]
 

@@ -15,7 +15,7 @@ def register_in_zoo() -> None:
 
 def __getattr__(name: str) -> Any:
     if name == "tune":
-        from sb3_incremental.zoo.tuning import tune
+        from sb3_incremental.tuning.study import tune
 
         return tune
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -10,7 +10,7 @@ from sb3_incremental import (
     MStageDQN,
     MStageQRDQN,
 )
-from sb3_incremental.agents.saving import IncrementalAgent
+from sb3_incremental.agents import IncrementalAgent
 from sb3_incremental.names import unknown
 
 ALGORITHMS: dict[str, type[IncrementalAgent]] = {

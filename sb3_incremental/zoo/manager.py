@@ -18,17 +18,17 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_incremental.callbacks import ExpandAtSteps, ExpandOnSuccess, StageEvalCallback, evaluate
 from sb3_incremental.envs.atari_vector import NativeAtariVecEnv
 from sb3_incremental.overriding import overriding
-from sb3_incremental.zoo import checkpoints
+from sb3_incremental.plotting.curves import draw
+from sb3_incremental.plotting.run_curves import run_curves
+from sb3_incremental.resume import checkpoints
+from sb3_incremental.resume.checkpointing import Checkpointing
+from sb3_incremental.resume.checkpoints import Checkpoint
+from sb3_incremental.resume.snapshots import Snapshot
 from sb3_incremental.zoo.algorithms import ALGORITHMS
 from sb3_incremental.zoo.atari import fast_atari_env
-from sb3_incremental.zoo.checkpointing import Checkpointing
-from sb3_incremental.zoo.checkpoints import Checkpoint
 from sb3_incremental.zoo.checks import GROWTH_KEYS
 from sb3_incremental.zoo.config import load_hyperparameters
-from sb3_incremental.zoo.curves import draw
 from sb3_incremental.zoo.folders import claim_folder, lock_folder
-from sb3_incremental.zoo.run_curves import run_curves
-from sb3_incremental.zoo.snapshots import Snapshot
 from sb3_incremental.zoo.storage import hide_passwords, open_storage
 from sb3_incremental.zoo.summary import learning_curve, write_summary
 

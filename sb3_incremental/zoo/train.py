@@ -13,8 +13,8 @@ from huggingface_sb3 import EnvironmentName
 from rl_zoo3.utils import ALGOS, get_latest_run_id
 
 from sb3_incremental.overriding import overriding
+from sb3_incremental.resume.checkpoints import Checkpoint, latest_checkpoint
 from sb3_incremental.zoo.algorithms import ALGORITHMS
-from sb3_incremental.zoo.checkpoints import Checkpoint, latest_checkpoint
 from sb3_incremental.zoo.flags import check_task, task_parser
 from sb3_incremental.zoo.manager import GrowthManager
 from sb3_incremental.zoo.summary import read_summary

@@ -18,16 +18,16 @@ import optuna
 import yaml
 from optuna.trial import TrialState
 
+from sb3_incremental.jobs import Runner
 from sb3_incremental.names import unknown
+from sb3_incremental.tuning.report import write_report
 from sb3_incremental.zoo import train
 from sb3_incremental.zoo.checks import checked
 from sb3_incremental.zoo.config import load_hyperparameters
 from sb3_incremental.zoo.flags import check_task
-from sb3_incremental.zoo.runs import Runner
 from sb3_incremental.zoo.search_spaces import Hyperparams, Space, find_space, with_changes
 from sb3_incremental.zoo.storage import HEARTBEAT_SECONDS, open_storage
 from sb3_incremental.zoo.summary import SUMMARY_FILE, steps_to_pass
-from sb3_incremental.zoo.tuning_report import write_report
 
 DIRECTIONS: dict[str, Any] = {"return": "maximize", "steps": "minimize"}
 SAMPLERS = {"tpe": optuna.samplers.TPESampler, "random": optuna.samplers.RandomSampler}

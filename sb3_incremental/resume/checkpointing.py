@@ -9,8 +9,8 @@ from pathlib import Path
 
 from stable_baselines3.common.callbacks import BaseCallback
 
-from sb3_incremental.agents.saving import IncrementalAgent
-from sb3_incremental.zoo.checkpoints import Checkpoint, write_checkpoint
+from sb3_incremental.agents import IncrementalAgent
+from sb3_incremental.resume.checkpoints import Checkpoint, write_checkpoint
 
 LEAST_SECONDS = 60
 # Large buffers are saved less often, so that checkpoints take at most this share of the time.

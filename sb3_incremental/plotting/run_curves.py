@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from sb3_incremental.zoo.curves import Curve, Panel
+from sb3_incremental.plotting.curves import Curve, Panel
 from sb3_incremental.zoo.summary import SUMMARY_FILE, learning_curve, read_summary
 
 

@@ -13,8 +13,8 @@ import torch as th
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_incremental.agents.saving import IncrementalAgent
-from sb3_incremental.zoo.snapshots import restore_snapshots, take_snapshots
+from sb3_incremental.agents import IncrementalAgent
+from sb3_incremental.resume.snapshots import restore_snapshots, take_snapshots
 
 FORMAT_VERSION = 1
 FOLDER = "checkpoints"

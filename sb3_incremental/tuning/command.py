@@ -2,8 +2,8 @@
 
 from rl_zoo3.utils import StoreDict
 
+from sb3_incremental.tuning.study import tune
 from sb3_incremental.zoo.flags import count, task_parser
-from sb3_incremental.zoo.tuning import tune
 
 
 def main(arguments: list[str]) -> None:

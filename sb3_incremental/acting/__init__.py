@@ -1,0 +1,1 @@
+"""From observations to actions, in training and in ``predict``."""

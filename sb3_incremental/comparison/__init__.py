@@ -1,0 +1,1 @@
+"""Growing against retraining, on any env."""

@@ -1,0 +1,1 @@
+"""Targets and losses, and the learner that applies them."""

@@ -1,0 +1,1 @@
+"""Checkpoints, from which a stopped run goes on exactly."""
