@@ -1,5 +1,6 @@
 """A PyTorch function that takes NumPy arrays, and is replayed whenever that is safe."""
 
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ TRUSTED_PACKAGES = ("torch.nn.modules.", "stable_baselines3.", "sb3_contrib.", "
 MAX_RECORDINGS = 8
 MAX_INPUT_BYTES = 16 << 20
 MAX_ROWS = 4096
+_ONE_AT_A_TIME = threading.RLock()
 
 
 class Captured:
@@ -26,11 +28,19 @@ class Captured:
     :param modules: Every module that the function uses. Replacing one of their layers or
         parameters drops the recordings; a hook or a foreign module rules them out.
     :param enabled: False always runs the function as it is written.
+    :param depends_on: Gives the Python values that the function builds in. A change drops the recordings.
     """
 
     def __init__(
-        self, function: Callable[..., Outputs], modules: Sequence[nn.Module], device: th.device, enabled: bool
+        self,
+        function: Callable[..., Outputs],
+        modules: Sequence[nn.Module],
+        device: th.device,
+        enabled: bool,
+        depends_on: Callable[[], object] = tuple,
     ) -> None:
+        self._depends_on = depends_on
+        self._built_in: object = None
         self._function = function
         self._roots = modules
         self._device = device
@@ -55,7 +65,16 @@ class Captured:
         """A copy records anew: these recordings point into the original's tensors."""
         return vars(self) | {"_recordings": {}}
 
+    def arrays(self, *arguments: Any) -> tuple[np.ndarray, ...]:
+        """The outputs as arrays of the caller's own. Several threads may call this at once."""
+        with _ONE_AT_A_TIME:
+            return tuple(output.numpy(force=True).copy() for output in self(*arguments))
+
     def __call__(self, *arguments: Any) -> Outputs:
+        built_in = self._depends_on()
+        if built_in != self._built_in:
+            self._built_in = built_in
+            self.forget()
         if self._tables != self._table_copies or self._parameters != self._parameter_identities():
             self.forget()
         values: list[np.ndarray] = []

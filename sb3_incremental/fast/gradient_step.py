@@ -33,13 +33,14 @@ class GradientStep:
         *,
         max_grad_norm: float | None = None,
         fast: bool = True,
+        depends_on: Callable[[], object] = tuple,
     ) -> None:
         self.optimizer = optimizer
         self.max_grad_norm = max_grad_norm
         self._loss = loss
         self._fast = fast
         self._device = optimizer.param_groups[0]["params"][0].device
-        self._captured = Captured(self._backward_and_update, modules, self._device, fast)
+        self._captured = Captured(self._backward_and_update, modules, self._device, fast, depends_on)
         self._state: dict | None = None
 
     def __call__(self, *arguments: Any) -> Outputs:
