@@ -13,6 +13,7 @@ gym.register("TrapChain-v0", "sb3_incremental.envs.task_chains:Chain", kwargs={"
 gym.register("GridWorld-v0", "sb3_incremental.envs.coverage_worlds:GridWorld")
 gym.register("Labyrinth-v0", "sb3_incremental.envs.coverage_worlds:Labyrinth")
 gym.register("LavaWorld-v0", "sb3_incremental.envs.task_chains:LavaWorld")
+gym.register("Dispatcher-v0", "sb3_incremental.envs.dispatcher:Dispatcher", max_episode_steps=50)
 # The RL Zoo recognises Atari by "AtariEnv" in the entry point.
 gym.register("IncrementalAtari-v0", "sb3_incremental.envs.atari:IncrementalAtariEnv")
 
