@@ -8,7 +8,6 @@ from commands import run
 from toys import Noise
 
 from sb3_incremental import ExpandingActions
-from sb3_incremental import jobs as engine
 from sb3_incremental.experiments import (
     ablation,
     first_visit,
@@ -21,13 +20,14 @@ from sb3_incremental.experiments.expanding_world import AUTHORS_LEARNER, NeverTe
 from sb3_incremental.experiments.staged_run import pass_stages
 from sb3_incremental.experiments.statistics import ratio_of_means
 from sb3_incremental.jobs import read_records
+from sb3_incremental.jobs.local import LocalWorkers
 from sb3_incremental.plotting.command import find_curves
 
 
 @pytest.fixture
 def benchmark_here(scratch, monkeypatch):
     """Runs the command with its jobs in this process, and returns its table and the results in each file."""
-    monkeypatch.setattr(engine.Runner, "_run_locally", lambda runner, job: runner._function(**job))
+    monkeypatch.setattr(LocalWorkers, "run", lambda workers, job: workers._function(**job))
 
     def benchmark(name, *flags, figures):
         run("benchmark", name, *flags, "--n-jobs", 1)

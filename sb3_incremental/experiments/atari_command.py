@@ -3,12 +3,11 @@
 from argparse import ArgumentParser, Namespace
 from itertools import product
 
-import psutil
-
 from sb3_incremental import make_incremental_atari_env
 from sb3_incremental.envs.atari_vector import FRAME_STACK
 from sb3_incremental.experiments import atari, atari_report
 from sb3_incremental.experiments.report import Report, run_all
+from sb3_incremental.jobs import usable_cores
 from sb3_incremental.replay.buffer import check_memory
 from sb3_incremental.zoo.flags import count
 
@@ -54,6 +53,6 @@ def measure(options: Namespace) -> Report:
         fitting = check_memory(buffer_size, envs[0].observation_space, FRAME_STACK)
         if options.n_jobs and min(options.n_jobs, len(jobs)) > fitting:
             raise MemoryError(f"Memory holds the replay buffers of {fitting} runs. Use --n-jobs {fitting} or less.")
-        options.n_jobs = options.n_jobs or min(psutil.cpu_count(logical=False) or 1, fitting)
-    runs = run_all(atari.run, jobs, options, gpus_per_job=float(options.device.startswith("cuda")))
+        options.n_jobs = options.n_jobs or min(usable_cores(), fitting)
+    runs = run_all(atari.run, jobs, options, device=options.device)
     return Report(atari_report.tables(runs), {"curves": atari_report.figure(runs)})

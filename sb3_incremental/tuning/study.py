@@ -156,8 +156,7 @@ def tune(
     # Shifted, so that a resumed study does not draw its first parameters again.
     seed = None if sampler_seed is None else sampler_seed + len(study.trials)
     study.sampler = SAMPLERS[sampler](seed=seed, **{"n_startup_trials": n_startup_trials} if sampler == "tpe" else {})
-    gpus = float(device.startswith("cuda"))
-    with Runner(train_once, folder / "runs.jsonl", n_jobs, ray_address, gpus) as runner:
+    with Runner(train_once, folder / "runs.jsonl", n_jobs, ray_address, device) as runner:
 
         def score(trial: optuna.Trial) -> float:
             changed = checked(algo, with_changes(config, sample(trial, config)))
