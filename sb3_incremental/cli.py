@@ -13,7 +13,7 @@ COMMANDS = {
     "train": ("sb3_incremental.zoo.train", "train an agent, with the RL Zoo's flags"),
     "enjoy": ("sb3_incremental.zoo.enjoy", "watch a trained agent, or record a video"),
     "tune": ("sb3_incremental.tuning.command", "search for hyperparameters with Optuna"),
-    "plot": ("sb3_incremental.plotting.command", "draw learning curves across seeds"),
+    "plot": ("sb3_incremental.plot", "draw learning curves across seeds"),
     "benchmark": ("sb3_incremental.experiments.command", "run a paper's protocol over several seeds"),
 }
 USAGE = "usage: sb3-incremental COMMAND [--help] ...\n\n" + "\n".join(

@@ -6,9 +6,9 @@ from commands import run
 
 from sb3_incremental.experiments.atari import hyperparameters
 from sb3_incremental.experiments.atari_report import human_normalised, tables
-from sb3_incremental.experiments.statistics import bootstrap_interval, interquartile_mean
 from sb3_incremental.jobs import read_records
-from sb3_incremental.plotting.command import find_curves
+from sb3_incremental.plot import find_curves
+from sb3_incremental.plotting.intervals import bootstrap_interval, interquartile_mean
 
 
 def test_statistics_by_hand():

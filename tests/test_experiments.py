@@ -21,7 +21,7 @@ from sb3_incremental.experiments.staged_run import pass_stages
 from sb3_incremental.experiments.statistics import ratio_of_means
 from sb3_incremental.jobs import read_records
 from sb3_incremental.jobs.local import LocalWorkers
-from sb3_incremental.plotting.command import find_curves
+from sb3_incremental.plot import find_curves
 
 
 @pytest.fixture

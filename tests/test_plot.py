@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from commands import STAGED_ACROBOT, run, write_config
 
-from sb3_incremental.plotting.command import find_curves
+from sb3_incremental.plot import find_curves
 from sb3_incremental.plotting.curves import Curve, Panel, figure_of
 
 pytestmark = pytest.mark.usefixtures("scratch")

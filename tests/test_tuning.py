@@ -8,7 +8,7 @@ from commands import run, summary, write_config
 from optuna.trial import TrialState, create_trial
 
 from sb3_incremental.jobs import read_records
-from sb3_incremental.plotting.command import find_curves
+from sb3_incremental.plot import find_curves
 from sb3_incremental.tuning.study import SameSeedsPruner
 from sb3_incremental.zoo import tune
 from sb3_incremental.zoo.checks import checked

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from sb3_incremental.experiments.report import Runs, distinct, panels, where
 from sb3_incremental.experiments.statistics import markdown_table, with_interval
-from sb3_incremental.plotting.curves import draw_mean
+from sb3_incremental.plotting.figures import draw_mean
 
 
 def coverage(run: dict[str, Any], at_steps: Any) -> np.ndarray:

@@ -8,7 +8,7 @@ from scipy.stats import gmean
 
 from sb3_incremental.experiments.report import Runs, column, distinct, panels, where
 from sb3_incremental.experiments.statistics import markdown_table, ratio_of_means, with_interval
-from sb3_incremental.plotting.curves import draw_mean
+from sb3_incremental.plotting.figures import draw_mean
 
 # Of TrapChain-v0, in the paper's letters.
 TASK_LENGTH_N, ACTIONS_A = 2, 3

@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 
 from sb3_incremental.experiments.report import Runs, column, distinct, panels, where
 from sb3_incremental.experiments.statistics import markdown_table, ratio_of_means, with_interval
-from sb3_incremental.plotting.curves import draw_mean
+from sb3_incremental.plotting.figures import draw_mean
 
 
 def _stages_passed(runs: Runs) -> np.ndarray:

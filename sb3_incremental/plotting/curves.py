@@ -4,18 +4,18 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from sb3_incremental.files import replacing
+from sb3_incremental.plotting.figures import add_plain_legend, draw_mean, flowing_panels, save_figure
 
 PANELS_PER_ROW = 3
 POINTS = 200
-RESAMPLES = 2000
 LEGEND_WIDTH = 60
+LEGEND_LINES = 3
 
 
 class Panel(NamedTuple):
@@ -29,63 +29,81 @@ class Curve(NamedTuple):
 
     panel: Panel
     label: str
-    settings: dict[str, Any]
-    x: Sequence[float]
-    y: Sequence[float]
+    settings: dict[str, object]
+    x: Sequence[float] | np.ndarray
+    y: Sequence[float] | np.ndarray
     grown_at: Sequence[int] = ()
 
 
-def draw_mean(axes: Axes, x: Any, rows: np.ndarray, label: str) -> Any:
-    """The mean of one row for each seed, in its 95% bootstrap interval. Returns the colour."""
-    (line,) = axes.plot(x, rows.mean(axis=0), label=label)
-    count = len(rows)
-    shares = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), RESAMPLES) / count
-    interval = np.percentile(shares @ rows, [2.5, 97.5], axis=0)
-    axes.fill_between(x, *interval, color=line.get_color(), alpha=0.2, linewidth=0)
-    return line.get_color()
-
-
-def _name(curve: Curve, panel_mates: list[Curve]) -> str:
-    """The label, and the settings that tell this run from others with that label."""
-    namesakes = [other.settings for other in panel_mates if other.label == curve.label]
-    differences = ", ".join(
-        f"{key}={value}"
-        for key, value in sorted(curve.settings.items())
-        if any(settings.get(key) != value for settings in namesakes)
-    )
-    return f"{curve.label} ({differences})" if differences else curve.label
-
-
-def _draw_seeds(axes: Axes, runs: list[Curve], name: str) -> None:
-    """A run that has ended keeps its last value. Dashed lines are the median steps of growth."""
-    x = np.linspace(min(run.x[0] for run in runs), max(run.x[-1] for run in runs), POINTS)
-    label = textwrap.fill(name + f", {len(runs)} runs" * (len(runs) > 1), LEGEND_WIDTH, max_lines=2)
-    colour = draw_mean(axes, x, np.array([np.interp(x, run.x, run.y) for run in runs]), label)
-    for stage in range(max(len(run.grown_at) for run in runs)):
-        step = np.median([run.grown_at[stage] if stage < len(run.grown_at) else np.inf for run in runs])
-        if np.isfinite(step):
-            axes.axvline(float(step), color=colour, linestyle="--", linewidth=0.7, alpha=0.6)
+def draw(curves: list[Curve], path: Path) -> Path:
+    save_figure(figure_of(curves), path, dpi=110)
+    return path
 
 
 def figure_of(curves: list[Curve]) -> Figure:
-    panels: dict[Panel, list[Curve]] = defaultdict(list)
+    by_panel: dict[Panel, list[Curve]] = defaultdict(list)
     for curve in curves:
-        panels[curve.panel].append(curve)
-    columns, rows = min(len(panels), PANELS_PER_ROW), -(-len(panels) // PANELS_PER_ROW)
-    figure = Figure(figsize=(2 + 5 * columns, 3.6 * rows), layout="constrained")
-    for number, (panel, own) in enumerate(panels.items(), 1):
-        axes = figure.add_subplot(rows, columns, number, **panel._asdict())
-        experiments: dict[str, list[Curve]] = defaultdict(list)
-        for curve in own:
-            experiments[_name(curve, own)].append(curve)
-        for name, runs in experiments.items():
-            _draw_seeds(axes, runs, name)
-        for text in (axes.title, *axes.legend(fontsize="small").texts):
-            text.set_parse_math(False)
+        by_panel[curve.panel].append(curve)
+    figure, all_axes = flowing_panels(len(by_panel), PANELS_PER_ROW, width=6.5, height=3.8)
+    for axes, (panel, own) in zip(all_axes, by_panel.items(), strict=True):
+        axes.set(**panel._asdict())
+        labels = []
+        for seeds in _experiments(own):
+            labels.append(_legend_entry(seeds, own))
+            _draw_seeds(axes, seeds, labels[-1])
+        add_plain_legend(axes, labels)
     return figure
 
 
-def draw(curves: list[Curve], path: Path) -> Path:
-    with replacing(path) as draft:
-        figure_of(curves).savefig(draft, dpi=110, format=path.suffix[1:] or "png")
-    return path
+def _experiments(curves: list[Curve]) -> list[list[Curve]]:
+    """The curves in groups whose members differ only in their seed."""
+    groups: list[list[Curve]] = []
+    for curve in curves:
+        for group in groups:
+            if group[0].label == curve.label and not _differences(curve, group[:1]):
+                group.append(curve)
+                break
+        else:
+            groups.append([curve])
+    return groups
+
+
+def _differences(curve: Curve, others: list[Curve]) -> list[str]:
+    """The names of the settings in which any of the others differs. A missing setting counts as None."""
+    names = set(curve.settings).union(*(other.settings for other in others))
+    return [
+        name for name in sorted(names) if any(other.settings.get(name) != curve.settings.get(name) for other in others)
+    ]
+
+
+def _legend_entry(seeds: list[Curve], panel_mates: list[Curve]) -> str:
+    """The label, the settings that tell this experiment from others with that label, and its number of runs."""
+    curve = seeds[0]
+    namesakes = [other for other in panel_mates if other.label == curve.label]
+    shown = [f"{name}={curve.settings[name]}" for name in _differences(curve, namesakes) if name in curve.settings]
+    text = curve.label
+    if shown:
+        text += f" ({', '.join(shown)})"
+    if len(seeds) > 1:
+        text += f", {len(seeds)} runs"
+    return textwrap.fill(text, LEGEND_WIDTH, max_lines=LEGEND_LINES)
+
+
+def _draw_seeds(axes: Axes, runs: list[Curve], label: str) -> None:
+    """A run that has ended keeps its last value. Dashed lines are the median steps of growth."""
+    first = min(run.x[0] for run in runs)
+    last = max(run.x[-1] for run in runs)
+    x = np.linspace(first, last, POINTS)
+    rows = np.array([np.interp(x, run.x, run.y) for run in runs])
+    colour = draw_mean(axes, x, rows, label)
+    for step in _median_growths(runs):
+        axes.axvline(step, color=colour, linestyle="--", linewidth=0.7, alpha=0.6)
+
+
+def _median_growths(runs: list[Curve]) -> list[float]:
+    """The median step of each growth that most of the runs reached."""
+    steps = np.full((len(runs), max(len(run.grown_at) for run in runs)), np.inf)
+    for row, run in zip(steps, runs, strict=True):
+        row[: len(run.grown_at)] = run.grown_at
+    medians = np.median(steps, axis=0)
+    return medians[np.isfinite(medians)].tolist()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from sb3_incremental.experiments.benchmark_curves import benchmark_curves
 from sb3_incremental.plotting.curves import Curve, draw
-from sb3_incremental.plotting.run_curves import run_curves
+from sb3_incremental.zoo.run_curves import run_curves
 
 
 def find_curves(*folders: Path) -> list[Curve]:
