@@ -2,7 +2,7 @@
 
 import random
 from collections import deque
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -10,10 +10,12 @@ from gymnasium import spaces
 
 from sb3_incremental.bounds import check_counts
 from sb3_incremental.exploration.frontier import WINDOW, Progress, furthest
-from sb3_incremental.exploration.m_stage import segments_begun
+from sb3_incremental.exploration.m_stage import annealed_epsilon
 from sb3_incremental.names import unknown
 
 TIE_RULES = ("random", "first")
+#: The state, the action, the reward, the next state, and whether that is terminal.
+_Transition = tuple[int, int, float, int, bool]
 
 
 class Learned(NamedTuple):
@@ -41,46 +43,67 @@ def q_learning(
     :param smooth: As in :class:`MStage`.
     :param ties: Among equal values, take a ``"random"`` action or the ``"first"``, which is wrong in our chains.
     """
-    shape, time_limit = _check(env, ties)
-    m = 1 if m_stages is None else m_stages
-    check_counts(episodes=episodes, m_stages=m)
+    n_states, n_actions = _table_shape(env)
+    time_limit = _time_limit(env)
+    _check_ties(ties)
+    check_counts(episodes=episodes)
+    if m_stages is not None:
+        check_counts(m_stages=m_stages)
     # Lists and Python's generator, because NumPy's cost for each call is several times that of a step.
-    table, rng = np.zeros(shape).tolist(), random.Random(seed)
-    openings = [segments_begun(step, m, time_limit, smooth) for step in range(time_limit)]
+    table = [[0.0] * n_actions for _ in range(n_states)]
+    rng = random.Random(seed)
     recent: deque[Progress] = deque(maxlen=WINDOW)
     returns = []
     for episode in range(episodes):
-        state, _ = env.reset(seed=None if episode else seed)
-        annealed, progress, trajectory = episode * m / episodes, Progress(), []
-        frontier = furthest(recent) if m_stages is None else None
-        for opening in openings:
-            explores = progress.is_past(frontier) if frontier else rng.random() < opening - annealed
-            action = int(rng.random() * shape[1]) if explores else _greedy(table[state], ties, rng)
-            following, reward, terminated, truncated, _ = env.step(action)
-            trajectory.append((table[state], action, float(reward), None if terminated else table[following]))
+        state, _ = env.reset(seed=seed if episode == 0 else None)
+        frontier = furthest(recent) if m_stages is None else Progress()
+        progress = Progress()
+        trajectory: list[_Transition] = []
+        for step in range(time_limit):
+            if m_stages is None:
+                explores = progress.is_past(frontier)
+            else:
+                explores = rng.random() < annealed_epsilon(step, episode / episodes, m_stages, time_limit, smooth)
+            action = int(rng.random() * n_actions) if explores else _greedy(table[state], ties, rng)
+            next_state, reward, terminated, truncated, _ = env.step(action)
+            trajectory.append((state, action, float(reward), next_state, terminated))
             progress.add(float(reward))
-            state = following
+            state = next_state
             if terminated or truncated:
                 break
-        for values, action, reward, next_values in reversed(trajectory):
-            target = reward if next_values is None else reward + gamma * max(next_values)
-            values[action] += learning_rate * (target - values[action])
+        _update_backwards(table, trajectory, gamma, learning_rate)
         recent.append(progress)
         returns.append(progress.earned)
     return Learned(np.array(table), returns)
+
+
+def _update_backwards(
+    table: list[list[float]], trajectory: list[_Transition], gamma: float, learning_rate: float
+) -> None:
+    for state, action, reward, next_state, terminated in reversed(trajectory):
+        target = reward if terminated else reward + gamma * max(table[next_state])
+        table[state][action] += learning_rate * (target - table[state][action])
 
 
 def greedy_return(
     env: gym.Env, q_values: np.ndarray, episodes: int = 1, *, ties: str = "random", seed: int | None = None
 ) -> float:
     """The mean return of the table's greedy policy."""
-    _check(env, ties)
-    table, rng, earned = q_values.tolist(), random.Random(seed), 0.0
+    if q_values.shape != _table_shape(env):
+        raise ValueError(f"This env needs a table of shape {_table_shape(env)}, not {q_values.shape}.")
+    time_limit = _time_limit(env)
+    _check_ties(ties)
+    check_counts(episodes=episodes)
+    table = q_values.tolist()
+    rng = random.Random(seed)
+    earned = 0.0
     for episode in range(episodes):
-        (state, _), is_over = env.reset(seed=None if episode else seed), False
-        while not is_over:
+        state, _ = env.reset(seed=seed if episode == 0 else None)
+        for _step in range(time_limit):
             state, reward, terminated, truncated, _ = env.step(_greedy(table[state], ties, rng))
-            earned, is_over = earned + float(reward), terminated or truncated
+            earned += float(reward)
+            if terminated or truncated:
+                break
     return earned / episodes
 
 
@@ -91,13 +114,22 @@ def _greedy(values: list[float], ties: str, rng: random.Random) -> int:
     return rng.choice([action for action, value in enumerate(values) if value == best])
 
 
-def _check(env: gym.Env, ties: str) -> tuple[tuple[int, ...], int]:
-    """The shape of the env's table, and its time limit."""
-    if ties not in TIE_RULES:
-        raise unknown("tie rule", ties, TIE_RULES)
-    both: list[Any] = [env.observation_space, env.action_space]
-    if not all(isinstance(space, spaces.Discrete) and space.start == 0 for space in both):
-        raise ValueError(f"A table needs Discrete spaces that start at 0, not {both}. Use a DQN agent.")
+def _table_shape(env: gym.Env) -> tuple[int, int]:
+    return _size(env.observation_space), _size(env.action_space)
+
+
+def _size(space: spaces.Space) -> int:
+    if not isinstance(space, spaces.Discrete) or space.start != 0:
+        raise ValueError(f"A table needs Discrete spaces that start at 0, not {space}. Use a DQN agent.")
+    return int(space.n)
+
+
+def _time_limit(env: gym.Env) -> int:
     if not env.has_wrapper_attr("_max_episode_steps"):
         raise ValueError("The env has no time limit. Make it with gym.make(..., max_episode_steps=T).")
-    return tuple(int(space.n) for space in both), env.get_wrapper_attr("_max_episode_steps")
+    return env.get_wrapper_attr("_max_episode_steps")
+
+
+def _check_ties(ties: str) -> None:
+    if ties not in TIE_RULES:
+        raise unknown("tie rule", ties, TIE_RULES)

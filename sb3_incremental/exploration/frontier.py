@@ -1,7 +1,7 @@
 """m-stage's idea with no m: exploit as far as recent episodes got, and explore from there."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,8 @@ class Progress:
         self.earned += reward
         self.steps += 1
         if self.earned > self.peak:
-            self.peak, self.peak_steps = self.earned, self.steps
+            self.peak = self.earned
+            self.peak_steps = self.steps
 
     def is_past(self, best: "Progress") -> bool:
         return self.peak >= best.peak or self.steps >= PATIENCE * best.peak_steps
@@ -61,14 +62,16 @@ class Frontier(Annealing, name="frontier"):
         self._best = Progress()
 
     def epsilon(self, situation: Situation) -> float | np.ndarray:
-        highest, lowest, *_ = self.setting
-        self._current = [
-            self._current[env] if step and env < len(self._current) else Progress()
-            for env, step in enumerate(situation.episode_steps.tolist())
-        ]
+        steps = situation.episode_steps.tolist()
+        self._current = [self._episode_in(env, step) for env, step in enumerate(steps)]
         if self.progress >= 1:
-            return lowest
-        return np.array([highest if episode.is_past(self._best) else lowest for episode in self._current])
+            return self.setting.final_epsilon
+        is_past = [episode.is_past(self._best) for episode in self._current]
+        return np.where(is_past, self.setting.initial_epsilon, self.setting.final_epsilon)
+
+    def _episode_in(self, env: int, step: int) -> Progress:
+        is_under_way = step > 0 and env < len(self._current)
+        return self._current[env] if is_under_way else Progress()
 
     def observe(self, situation: Situation, outcome: Outcome) -> None:
         super().observe(situation, outcome)
@@ -82,10 +85,13 @@ class Frontier(Annealing, name="frontier"):
         return super().metrics() | {"frontier": self._best.peak}
 
     def get_counters(self) -> dict[str, Any]:
-        episodes = [[vars(episode) for episode in group] for group in (self._recent, self._current)]
-        return super().get_counters() | {"episodes": episodes}
+        recent = [asdict(episode) for episode in self._recent]
+        current = [asdict(episode) for episode in self._current]
+        return super().get_counters() | {"episodes": [recent, current]}
 
     def set_counters(self, counters: dict[str, Any]) -> None:
         super().set_counters(counters)
-        self._recent, self._current = ([Progress(**episode) for episode in group] for group in counters["episodes"])
+        recent, current = counters["episodes"]
+        self._recent = [Progress(**episode) for episode in recent]
+        self._current = [Progress(**episode) for episode in current]
         self._best = furthest(self._recent)

@@ -1,9 +1,9 @@
 """m-stage ε-greedy (Rao and Narasimhan): anneal the early steps of an episode before the late ones."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sb3_incremental.bounds import check_counts
 from sb3_incremental.exploration.annealing import Annealing
@@ -13,7 +13,28 @@ from sb3_incremental.exploration.base import Outcome, Setting, Situation
 RECENT_EPISODES = 100
 
 
-def m_stage_epsilon(episode: Any, step: Any, *, m_stages: int, anneal_episodes: int, episode_length: int) -> Any:
+def annealed_epsilon(step: int, progress: float, m_stages: int, episode_length: int, smooth: bool = False) -> float:
+    """The rule of :func:`m_stage_epsilon` for one step, where ``progress`` is h/H.
+
+    It takes plain numbers, because the cost of calling NumPy, or even min(), shows beside a small network.
+    """
+    segments_begun: float
+    if step >= episode_length:
+        segments_begun = m_stages
+    elif smooth:
+        segments_begun = 1 + step * (m_stages - 1) / max(episode_length - 1, 1)
+    else:
+        # In integers, so that a step on a segment's boundary falls in the right one.
+        segments_begun = step * m_stages // episode_length + 1
+    epsilon = segments_begun - progress * m_stages
+    if epsilon < 0:
+        return 0.0
+    return epsilon if epsilon < 1 else 1.0
+
+
+def m_stage_epsilon(
+    episode: ArrayLike, step: ArrayLike, *, m_stages: int, anneal_episodes: int, episode_length: int
+) -> np.ndarray:
     """ε(h, t) = clip(#{j < m : t ≥ jT/m} - h·m/H, 0, 1), the paper's Definition 2.
 
     Both indices start at 0, and either may be an array.
@@ -21,16 +42,10 @@ def m_stage_epsilon(episode: Any, step: Any, *, m_stages: int, anneal_episodes: 
     check_counts(m_stages=m_stages, anneal_episodes=anneal_episodes, episode_length=episode_length)
     if np.any(np.minimum(episode, step) < 0):
         raise ValueError(f"episode and step count from 0; got {episode} and {step}.")
-    begun = np.minimum(segments_begun(step, m_stages, episode_length), m_stages)
-    return np.clip(begun - episode * m_stages / anneal_episodes, 0.0, 1.0)
-
-
-def segments_begun(step: Any, m_stages: int, episode_length: int, smooth: bool = False) -> Any:
-    """ε before annealing and clipping: from 1 at an episode's first step to m at step T - 1, and more after it."""
-    if smooth:
-        return 1 + step * (m_stages - 1) / max(episode_length - 1, 1)
-    # In integers, so that a step on a segment's boundary falls in the right one.
-    return step * m_stages // episode_length + 1
+    progress = np.divide(episode, anneal_episodes)
+    epsilons = np.vectorize(annealed_epsilon, otypes=[float])(step, progress, m_stages, episode_length)
+    # Indexing turns an array without dimensions into a number.
+    return epsilons[()]
 
 
 @dataclass(eq=False)
@@ -54,8 +69,11 @@ class MStage(Annealing, name="m_stage"):
     counters = (*Annealing.counters, "episodes", "recent_lengths")
 
     def __post_init__(self) -> None:
-        optional = {"episode_length": self.episode_length, "anneal_episodes": self.anneal_episodes}
-        check_counts(m_stages=self.m_stages, **{name: count for name, count in optional.items() if count is not None})
+        check_counts(m_stages=self.m_stages)
+        if self.episode_length is not None:
+            check_counts(episode_length=self.episode_length)
+        if self.anneal_episodes is not None:
+            check_counts(anneal_episodes=self.anneal_episodes)
         self._begin_anneal()
         self.recent_lengths: list[int] = []
 
@@ -80,10 +98,12 @@ class MStage(Annealing, name="m_stage"):
         return np.array([self._epsilon_at(step, length) for step in steps])
 
     def _epsilon_at(self, step: int, length: int) -> float:
-        # Plain floats and comparisons, because the cost of calling NumPy, or even min(), shows beside a small network.
-        m, highest, lowest = self.m_stages, self.setting.initial_epsilon, self.setting.final_epsilon
-        epsilon = (segments_begun(step, m, length, self.smooth) if step < length else m) - self.progress * m
-        return lowest if epsilon < lowest or highest < lowest else highest if epsilon > highest else epsilon
+        epsilon = annealed_epsilon(step, self.progress, self.m_stages, length, self.smooth)
+        if epsilon > self.setting.initial_epsilon:
+            epsilon = self.setting.initial_epsilon
+        if epsilon < self.setting.final_epsilon:
+            epsilon = self.setting.final_epsilon
+        return epsilon
 
     def observe(self, situation: Situation, outcome: Outcome) -> None:
         super().observe(situation, outcome)

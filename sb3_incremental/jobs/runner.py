@@ -51,8 +51,8 @@ class Runner:
         """The job's result, from the file if it is there. Several threads may call this at once."""
         result = self.finished(job)
         if result is None:
-            # Through JSON, so that a job and its result are the same now as when they are read back.
-            result = _as_json(self._pool.run(_as_json(job)))
+            # Through JSON, so that a result is the same now as when it is read back.
+            result = json.loads(json.dumps(self._pool.run(job)))
             self._results.add(job, result)
         return result
 
@@ -89,7 +89,3 @@ def _run_with_progress(runner: Runner, jobs: list[Job], n_finished: int) -> None
         threads.shutdown(wait=False, cancel_futures=True)
     for future in futures:
         future.result()
-
-
-def _as_json(value: Job) -> Job:
-    return json.loads(json.dumps(value))
