@@ -36,13 +36,15 @@ class ExpandingWorld(Staged, gym.Env):
             raise unknown("observation", observation, ("history", "positions"))
         if max_dim < 1:
             raise ValueError(f"max_dim must be at least 1, not {max_dim}.")
-        self.max_dim, self.render_mode = max_dim, render_mode
+        self.max_dim = max_dim
+        self.render_mode = render_mode
         self._shows_history = observation == "history"
-        high = np.tile([GOAL] * HISTORY + [1] * HISTORY if self._shows_history else [GOAL], max_dim).astype(np.float32)
+        highs_of_a_dimension = np.repeat([GOAL, 1], HISTORY) if self._shows_history else np.array([GOAL])
+        high = np.tile(highs_of_a_dimension, max_dim).astype(np.float32)
         self.observation_space = spaces.Box(np.zeros_like(high), high)
         dimensions = np.arange(max_dim)
         self.action_space = Unlockable(np.concatenate([[0], dimensions.repeat(2)]))
-        self.plan = StagePlan(max_dim, self.action_space.stages, {WHOLE: dimensions.repeat(len(high) // max_dim)})
+        self.plan = StagePlan(max_dim, self.action_space.stages, {WHOLE: dimensions.repeat(len(highs_of_a_dimension))})
         self._begin()
 
     def _begin(self) -> None:
@@ -67,14 +69,20 @@ class ExpandingWorld(Staged, gym.Env):
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         self.check_unlocked(action)
-        position, reward = self._position, 0.0
+        self.check_not_left_behind(action)
+        position = self._position
         if action > 0:
             dimension, is_up = divmod(int(action) - 1, 2)
-            position[dimension] = min(max(position[dimension] + (1 if is_up else -1), 0), GOAL)
+            moved = position[dimension] + (1 if is_up else -1)
+            position[dimension] = min(max(moved, 0), GOAL)
+        reward = 0.0
         if sum(position) == max(position) == GOAL:
-            reward, self._unclaimed[position.index(GOAL)] = float(self._unclaimed[position.index(GOAL)]), 0
+            reached = position.index(GOAL)
+            reward = float(self._unclaimed[reached])
+            self._unclaimed[reached] = 0
         self._history[:, :, :-1] = self._history[:, :, 1:]
-        self._history[:, 0, -1], self._history[:, 1, -1] = position, self._unclaimed
+        self._history[:, 0, -1] = position
+        self._history[:, 1, -1] = self._unclaimed
         success = not any(self._unclaimed[: self.stage + 1])
         return self._observation(), reward, success, False, {"is_success": success}
 

@@ -2,16 +2,31 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 
+from sb3_incremental.growth.interface import Interface
+from sb3_incremental.growth.placement import Placement, grid
 from sb3_incremental.growth.view import View
-from sb3_incremental.spaces import WHOLE, count_units, describe, entries, has_channels, shape_of, unit_shape
+from sb3_incremental.spaces import (
+    action_indices,
+    count_actions,
+    element_shape,
+    entries,
+    env_actions,
+    resting_value,
+    shape_of,
+)
 
-IndexMap = Sequence[int] | np.ndarray
-ObservationMap = IndexMap | Mapping[str, IndexMap]
+__all__ = ["Growth", "GrowthError", "IndexMap", "ObservationMap", "Placement", "SpaceChange"]
+
+#: The new index of each old item, or None for one that retires.
+IndexMap = Sequence[int | None] | np.ndarray
+ObservationMap = IndexMap | Mapping[str, IndexMap | None]
 
 
 class GrowthError(ValueError):
@@ -19,175 +34,222 @@ class GrowthError(ValueError):
 
 
 @dataclass(frozen=True)
-class Placement:
-    """Old item ``i`` is now item ``index[i]`` of ``size``."""
+class SpaceChange:
+    """How an action space, or one entry of an observation space, has changed.
 
-    index: np.ndarray
-    size: int
+    :param elements: The placement of its elements, as :mod:`sb3_incremental.spaces` counts them.
+    """
 
-    @classmethod
-    def same(cls, size: int) -> "Placement":
-        return cls(np.arange(size), size)
-
-    @property
-    def added(self) -> np.ndarray:
-        return np.setdiff1d(np.arange(self.size), self.index)
-
-    @property
-    def moves(self) -> bool:
-        return bool((self.index != np.arange(len(self.index))).any())
+    old: spaces.Space
+    new: spaces.Space
+    elements: Placement
 
     @property
     def changes(self) -> bool:
-        return self.size != len(self.index) or self.moves
+        """Whether stored values or a network's layers must change. New bounds of a Box need neither."""
+        if self.elements.changes or shape_of(self.old) != shape_of(self.new):
+            return True
+        return isinstance(self.old, spaces.Discrete | spaces.MultiDiscrete) and self.old != self.new
 
-    def tiled(self, times: int) -> "Placement":
-        """The placement of ``times`` such rows, one after another."""
-        return Placement((np.arange(times)[:, None] * self.size + self.index).ravel(), times * self.size)
+    @cached_property
+    def encoded(self) -> Placement:
+        """The placement of its numbers once SB3 has flattened them, with discrete values one-hot."""
+        old, new = self.old, self.new
+        if not (isinstance(old, spaces.MultiDiscrete) and isinstance(new, spaces.MultiDiscrete)):
+            return self.elements
+        old_offsets = np.cumsum(old.nvec) - old.nvec
+        new_offsets = np.cumsum(new.nvec) - new.nvec
+        kept: list[int] = []
+        places: list[int] = []
+        for before, after in zip(self.elements.kept, self.elements.places, strict=True):
+            values = np.arange(old.nvec[before])
+            kept.extend(old_offsets[before] + values)
+            places.extend(new_offsets[after] + values + old.start[before] - new.start[after])
+        return Placement.of(int(old.nvec.sum()), int(new.nvec.sum()), kept, places)
+
+    @cached_property
+    def axes(self) -> list[Placement] | None:
+        """The placement along each axis, or None if elements do not move in whole slices."""
+        old_shape, new_shape = element_shape(self.old), element_shape(self.new)
+        if len(old_shape) != len(new_shape) or not old_shape:
+            return None
+        before = np.unravel_index(self.elements.kept, old_shape)
+        after = np.unravel_index(self.elements.places, new_shape)
+        axes = [Placement.of(*parts) for parts in zip(old_shape, new_shape, before, after, strict=True)]
+        return axes if np.array_equal(grid(axes).index, self.elements.index) else None
+
+    @property
+    def channels(self) -> Placement | None:
+        """The placement along the first axis, or None if anything else changes too."""
+        if self.axes is None or any(axis.changes for axis in self.axes[1:]):
+            return None
+        return self.axes[0]
+
+    def carry(self, values: np.ndarray, padding: ArrayLike | None = None, out: np.ndarray | None = None) -> np.ndarray:
+        """Stored values of the old space, along any leading axes, as values of the new one.
+
+        :param padding: What new elements hold. It must broadcast to the result. By default it is zero, or
+            the nearest value that a discrete space has. A retired Discrete value becomes this too.
+        :param out: A contiguous array to hold the result.
+        """
+        if padding is None:
+            padding = resting_value(self.new)
+        if isinstance(self.old, spaces.Discrete):
+            index = self._new_indices(values)
+            carried = np.where(index < self.elements.size, index + self.new.start, padding)  # type: ignore[attr-defined]
+            if out is None:
+                return carried.astype(values.dtype)
+            out[...] = carried
+            return out
+        leading = values.shape[: values.ndim - len(shape_of(self.old))]
+        shape = (*leading, *shape_of(self.new))
+        flat_shape = (*leading, self.elements.size)
+        if out is None:
+            out = np.empty(shape, values.dtype)
+        fill = np.broadcast_to(padding, shape).reshape(flat_shape)
+        self.elements.carry(values.reshape(*leading, self.elements.old_size), -1, fill, out.reshape(flat_shape))
+        return out
+
+    def is_retired(self, values: np.ndarray) -> np.ndarray:
+        """Which stored values of a Discrete space the new one has no value for."""
+        return self._new_indices(values) >= self.elements.size
+
+    def _new_indices(self, values: np.ndarray) -> np.ndarray:
+        assert isinstance(self.old, spaces.Discrete)
+        # Rows of a buffer that were never written hold 0, which need not be a value of the space.
+        return self.elements.index.take(values.astype(np.int64) - self.old.start, mode="clip")
 
 
 @dataclass(frozen=True)
 class Growth:
-    """A change from one pair of spaces to a pair that is at least as large.
+    """A change from one env to the next.
 
-    :param features: The placement of the units of each old observation entry.
-    :param copies: New actions that start as a copy of an old one, both in the new numbering.
+    :param entries: The change of each observation entry that stays, by its new key. Other keys of the new
+        space are added.
+    :param old_keys: The key that each of those had. Other keys of the old space retire.
+    :param copies: New actions that start as a copy of an old one, both by their new index.
     """
 
-    old_space: spaces.Space
-    new_space: spaces.Space
-    actions: Placement
-    features: dict[str, Placement]
+    old: Interface
+    new: Interface
+    action_change: SpaceChange
+    entries: dict[str, SpaceChange]
+    old_keys: dict[str, str]
     copies: dict[int, int] = field(default_factory=dict)
 
     @property
+    def old_space(self) -> spaces.Space:
+        return self.old.observation_space
+
+    @property
+    def new_space(self) -> spaces.Space:
+        return self.new.observation_space
+
+    @property
+    def added_keys(self) -> list[str]:
+        return [key for key in entries(self.new_space) if key not in self.entries]
+
+    @property
+    def retired_keys(self) -> list[str]:
+        return [key for key in entries(self.old_space) if key not in self.old_keys.values()]
+
+    @cached_property
+    def actions(self) -> Placement:
+        """The placement of the action indices.
+
+        An old MultiDiscrete action is the new one whose new components rest. It retires with a component
+        that it does not leave at rest.
+        """
+        change = self.action_change
+        if not isinstance(change.old, spaces.MultiDiscrete):
+            return change.elements
+        old_actions = env_actions(change.old, np.arange(count_actions(change.old)))
+        rests = old_actions == resting_value(change.old)
+        kept = np.flatnonzero(rests[:, change.elements.retired].all(axis=1))
+        places = action_indices(change.new, change.carry(old_actions[kept]))
+        return Placement.of(len(old_actions), count_actions(change.new), kept, places)
+
+    @property
     def changes_observations(self) -> bool:
-        return list(entries(self.old_space)) != list(entries(self.new_space)) or any(
-            map(self.changes_entry, self.features)
-        )
+        old_keys, new_keys = list(entries(self.old_space)), list(entries(self.new_space))
+        if old_keys != new_keys or any(self.old_keys.get(key) != key for key in new_keys):
+            return True
+        return any(change.changes for change in self.entries.values())
 
-    def changes_entry(self, key: str) -> bool:
-        old, new = entries(self.old_space)[key], entries(self.new_space)[key]
-        return (
-            self.features[key].changes
-            or old.shape != new.shape
-            or (isinstance(old, spaces.MultiDiscrete) and old != new)
-        )
+    @property
+    def retires_features(self) -> bool:
+        return bool(self.retired_keys) or any(len(change.elements.retired) for change in self.entries.values())
 
-    def flattened(self, key: str) -> Placement:
-        """The placement of an entry's numbers once SB3 has one-hot encoded and flattened them."""
-        old, new, units = entries(self.old_space)[key], entries(self.new_space)[key], self.features[key]
-        old_widths, new_widths = (
-            space.nvec
-            if isinstance(space, spaces.MultiDiscrete)
-            else np.full(count_units(space), np.prod(unit_shape(space)[1:], dtype=int))
-            for space in (old, new)
-        )
-        shift = (np.cumsum(new_widths) - new_widths)[units.index] - (np.cumsum(old_widths) - old_widths)
-        return Placement(np.arange(old_widths.sum()) + np.repeat(shift, old_widths), int(new_widths.sum()))
+    def added_features(self) -> dict[str, np.ndarray]:
+        """For each entry of the new space, an array of its elements' shape that is True where they are new."""
+        masks = {}
+        for key, space in entries(self.new_space).items():
+            masks[key] = np.ones(element_shape(space), bool)
+            if key in self.entries:
+                masks[key].put(self.entries[key].elements.places, False)
+        return masks
 
     def fits(self, old: View, new: View) -> bool:
-        """Whether ``new`` shows all that ``old`` does."""
-        pairs: list[Any] = [
-            (self.features[key].index[units], new.features.get(key, [])) for key, units in old.features.items()
-        ]
-        return all(np.isin(*pair).all() for pair in [(self.actions.index[old.actions], new.actions), *pairs])
+        """Whether ``new`` shows all that ``old`` does, apart from what retires."""
+
+        def shows(placement: Placement, before: np.ndarray, after: ArrayLike) -> bool:
+            places = placement.index[before]
+            return bool(np.isin(places[places < placement.size], after).all())
+
+        return shows(self.actions, old.actions, new.actions) and all(
+            shows(change.elements, old.elements[self.old_keys[key]], new.elements.get(key, []))
+            for key, change in self.entries.items()
+            if self.old_keys[key] in old.elements
+        )
 
     def seen_through(self, old: View, new: View) -> "Growth":
         """This change of the env, as a network that holds only unlocked parts sees it. ``new`` must fit."""
-
-        def within(placement: Placement, before: np.ndarray, after: np.ndarray) -> Placement:
-            return Placement(np.searchsorted(after, placement.index[before]), len(after))
-
-        actions = within(self.actions, old.actions, new.actions)
-        features = {key: within(self.features[key], units, new.features[key]) for key, units in old.features.items()}
+        actions = self.actions.between(old.actions, new.actions)
         copies = {int(new.rows[action]): int(new.rows[source]) for action, source in self.copies.items()}
-        if not (set(copies) <= set(actions.added) and set(copies.values()) <= set(actions.index)):
-            raise GrowthError(
-                f"copy_actions must map new unlocked actions to old ones, in the new numbering; got {self.copies}."
+        if not (set(copies) <= set(actions.added) and set(copies.values()) <= set(actions.places)):
+            raise GrowthError(f"copy_actions must map new unlocked actions to old unlocked ones; got {self.copies}.")
+        old_keys = {key: was for key, was in self.old_keys.items() if was in old.elements and key in new.elements}
+        changes = {}
+        for key, was in old_keys.items():
+            changes[key] = SpaceChange(
+                entries(old.observation_space)[was],
+                _seen_space(self.entries[key], new, key),
+                self.entries[key].elements.between(old.elements[was], new.elements[key]),
             )
-        return Growth(old.observation_space, new.observation_space, actions, features, copies)
-
-
-def find_growth(
-    old: Any,
-    new: Any,
-    *,
-    action_map: IndexMap | None = None,
-    observation_map: ObservationMap | None = None,
-    copy_actions: Mapping[int, int] | None = None,
-    stacks: tuple[int, int] = (1, 1),
-) -> Growth:
-    """Compare two things that have an ``observation_space`` and an ``action_space``.
-
-    :param stacks: How many frames the old and the new observations stack.
-    """
-    if not isinstance(new.action_space, spaces.Discrete) or new.action_space.start != 0:
-        raise GrowthError(f"The new action space is {new.action_space}, but it must be Discrete and start at 0.")
-    actions = _checked("action_map", "the action space", action_map, int(old.action_space.n), int(new.action_space.n))
-    if not all(0 <= action < actions.size for pair in (copy_actions or {}).items() for action in pair):
-        raise GrowthError(f"copy_actions names an action outside 0..{actions.size - 1}: {copy_actions}.")
-    if stacks[1] < stacks[0] and observation_map is None:
-        raise GrowthError(f"Growth only adds, but the new env stacks {stacks[1]} frames against {stacks[0]}.")
-    old_entries, new_entries = entries(old.observation_space), entries(new.observation_space)
-    if (WHOLE in old_entries) != (WHOLE in new_entries):
-        raise GrowthError(
-            "The observation space cannot change to or from a Dict. Keep its type, and add features to it."
+        return Growth(
+            Interface(old.observation_space, old.action_space),
+            Interface(new.observation_space, new.action_space),
+            SpaceChange(old.action_space, new.action_space, actions),
+            changes,
+            old_keys,
+            copies,
         )
-    maps = observation_map if isinstance(observation_map, Mapping) else {WHOLE: observation_map}
-    if any(key not in old_entries and index is not None for key, index in maps.items()):
-        wanted = "a list of indices" if WHOLE in old_entries else f"a dict with keys among {list(old_entries)}"
-        raise GrowthError(f"observation_map must be {wanted}.")
-    features = {}
-    for key, space in old_entries.items():
-        if key not in new_entries:
-            raise GrowthError(
-                f"The new env lacks {describe(key)}. Growth only adds: keep the key, even if it holds zeros."
-            )
-        features[key] = _place_entry(describe(key), space, new_entries[key], maps.get(key), stacks)
-    return Growth(old.observation_space, new.observation_space, actions, features, dict(copy_actions or {}))
+
+    # Until the callers have moved to ``entries``.
+    @property
+    def features(self) -> dict[str, Any]:
+        return {k: c.channels if len(shape_of(c.old)) == 3 else c.elements for k, c in self.entries.items()}
+
+    def changes_entry(self, key: str) -> bool:
+        return self.entries[key].changes
 
 
-def _place_entry(
-    name: str, old: spaces.Space, new: spaces.Space, index: IndexMap | None, stacks: tuple[int, int]
-) -> Placement:
-    if type(old) is not type(new) or old.dtype != new.dtype:
-        before, after = (f"{type(space).__name__} of dtype {space.dtype}" for space in (old, new))
-        raise GrowthError(f"Cannot grow {name} from a {before} to a {after}. Keep its type and dtype.")
-    old_shape, new_shape = shape_of(old), shape_of(new)
-    if len(old_shape) != len(new_shape) or (has_channels(old) and old_shape[1:] != new_shape[1:]):
-        raise GrowthError(
-            f"Cannot grow {name} from shape {old_shape} to {new_shape}. Keep its axes; an image gains only channels."
-        )
-    n_old, n_new = count_units(old), count_units(new)
-    is_grid = len(old_shape) > 1 and not has_channels(old)
-    if index is None and is_grid:
-        if any(np.less(new_shape, old_shape)):
-            raise GrowthError(
-                f"Growth only adds, but {name} is smaller in the new env: {new_shape} against {old_shape}."
-            )
-        corner = np.arange(n_new).reshape(new_shape)[tuple(map(slice, old_shape))]
-        # The frames of a stacked grid lie along its last axis, unless gymnasium gave them a first one.
-        if stacks != (1, 1) and old_shape[0] != stacks[0] and old_shape[-1] != new_shape[-1]:
-            raise GrowthError(f"Cannot tell where the stacked frames of {name} have moved. Pass observation_map.")
-        index = corner.ravel() + (stacks[1] - stacks[0]) * (n_new // new_shape[0]) * (old_shape[0] == stacks[0])
-    old_stack, new_stack = stacks
-    is_stacked = stacks != (1, 1) and n_old % old_stack == n_new % new_stack == 0 and old_stack <= new_stack
-    if is_stacked and (index is None or len(index) * old_stack == n_old != len(index)):
-        frame = _checked("observation_map", f"a frame of {name}", index, n_old // old_stack, n_new // new_stack)
-        # Extra frames are older ones, so they come first.
-        index = frame.tiled(old_stack).index + (new_stack - old_stack) * frame.size
-    placement = _checked("observation_map", name, index, n_old, n_new)
-    if isinstance(old, spaces.MultiDiscrete) and (new.nvec[placement.index] < old.nvec).any():  # type: ignore[attr-defined]
-        raise GrowthError(f"Growth only adds, but {name} is smaller in the new env: {new} against {old}.")
-    return placement
+def _seen_space(change: SpaceChange, view: View, key: str) -> spaces.Space:
+    """The space that ``view`` shows of an entry, with MultiDiscrete values counted from where the old ones were."""
+    space = entries(view.observation_space)[key]
+    if not (isinstance(change.old, spaces.MultiDiscrete) and isinstance(change.new, spaces.MultiDiscrete)):
+        return space
+    after = view.elements[key]
+    old_start = change.carry(change.old.start, change.new.start)
+    return spaces.MultiDiscrete(change.new.nvec[after], start=(change.new.start - old_start)[after])
 
 
-def _checked(argument: str, name: str, index: IndexMap | None, n_old: int, n_new: int) -> Placement:
-    if n_new < n_old:
-        raise GrowthError(f"Growth only adds, but {name} is smaller in the new env: size {n_new} against {n_old}.")
-    array = np.arange(n_old) if index is None else np.asarray(index)
-    is_valid = array.shape == (n_old,) and array.dtype.kind in "iu" and len(np.unique(array)) == n_old
-    if not (is_valid and array.min() >= 0 and array.max() < n_new):
-        raise GrowthError(f"{argument} must list {n_old} different indices below {n_new} for {name}; got {index}.")
-    return Placement(array.astype(np.int64), n_new)
+def find_growth(old: Any, new: Any, *, stacks: tuple[int, int] = (1, 1), **maps: Any) -> Growth:
+    """Until the callers have moved to :func:`sb3_incremental.growth.matching.find_growth`."""
+    from sb3_incremental.growth import matching
+    from sb3_incremental.growth.interface import read_interface
+
+    before = Interface(old.observation_space, old.action_space, frame_stack=stacks[0])
+    if hasattr(new, "step_wait"):
+        return matching.find_growth(before, read_interface(new), **maps)
+    return matching.find_growth(before, Interface(new.observation_space, new.action_space), **maps)

@@ -18,7 +18,7 @@ def trace_extractor(old: Any, new: Any, growth: Growth) -> tuple[dict[nn.Module,
     if hasattr(new, "input_layers"):
         return _trace_declared(old, new, growth)
     if isinstance(new, FlattenExtractor):
-        return {}, growth.flattened(WHOLE)
+        return {}, growth.entries[WHOLE].encoded
     if isinstance(new, NatureCNN):
         return {new.cnn[0]: growth.features[WHOLE]}, Placement.same(old.features_dim)
     if isinstance(new, CombinedExtractor):
@@ -42,7 +42,7 @@ def _trace_declared(old: Any, new: Any, growth: Growth) -> tuple[dict[nn.Module,
             f"The features extractor {type(new).__name__} {cause}. Only entries that input_layers() names can widen."
         )
     readers = {
-        layer: growth.flattened(key) if isinstance(layer, nn.Linear) else growth.features[key]
+        layer: growth.entries[key].encoded if isinstance(layer, nn.Linear) else growth.features[key]
         for key, layer in declared.items()
     }
     return readers, Placement.same(old.features_dim)
@@ -54,7 +54,7 @@ def _trace_combined(old: Any, new: Any, growth: Growth) -> tuple[dict[nn.Module,
         is_image = isinstance(part, NatureCNN)
         width = part.features_dim if is_image else get_flattened_obs_dim(entries(growth.new_space)[key])
         if key in growth.features:
-            index_by_key[key] = start + (np.arange(width) if is_image else growth.flattened(key).index)
+            index_by_key[key] = start + (np.arange(width) if is_image else growth.entries[key].encoded.index)
             if is_image:
                 readers[part.cnn[0]] = growth.features[key]
         start += width

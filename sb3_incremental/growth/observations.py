@@ -9,8 +9,9 @@ from stable_baselines3.common.preprocessing import get_obs_shape, is_image_space
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_incremental.growth.change import Growth
+from sb3_incremental.growth.normalization import Normalization
 from sb3_incremental.growth.view import View
-from sb3_incremental.spaces import entries, unit_shape
+from sb3_incremental.spaces import entries
 
 
 def pad_entry(growth: Growth, key: str, old: np.ndarray | None, shape: tuple[int, ...], filled: int) -> np.ndarray:
@@ -21,18 +22,11 @@ def pad_entry(growth: Growth, key: str, old: np.ndarray | None, shape: tuple[int
     :param filled: How many rows hold data. The others are not touched, so they take no memory.
     """
     space = entries(growth.new_space)[key]
-    if old is not None and not growth.changes_entry(key):
+    if old is not None and not growth.entries[key].changes:
         return old
     new = np.zeros((*shape, *get_obs_shape(space)), space.dtype)
-    if old is None:
-        return new
-    index = growth.features[key].index
-    if isinstance(space, spaces.Discrete):
-        new[:filled] = index[old[:filled]]
-    else:
-        by_unit = new.reshape(*shape, *unit_shape(space))[:filled]
-        where = (slice(None),) * len(shape) + (index if growth.features[key].moves else slice(len(index)),)
-        by_unit[where] = old.reshape(*shape, *unit_shape(entries(growth.old_space)[key]))[:filled]
+    if old is not None:
+        growth.entries[key].carry(old[:filled], out=new[:filled])
     return new
 
 
@@ -42,9 +36,9 @@ def probe_observations(observation_space: spaces.Space, known: View, count: int)
     for key, space in entries(observation_space).items():
         shape: Any = (count, *get_obs_shape(space))
         if isinstance(space, spaces.Discrete):
-            values = rng.choice(known.features.get(key, [0]), shape)
+            values = rng.choice(known.elements.get(key, [0]), shape) + space.start
         elif isinstance(space, spaces.MultiDiscrete):
-            values = rng.integers(space.nvec, size=shape)
+            values = rng.integers(space.nvec, size=shape) + space.start
         else:
             values = rng.uniform(0, 255 if is_image_space(space) else 2, shape)
         probes[key] = values.astype(space.dtype)
@@ -62,18 +56,4 @@ def read_statistics(env: VecNormalize | None) -> dict[str, Any] | None:
 
 
 def carry_statistics(old: dict[str, Any], new: VecNormalize, growth: Growth, known: View) -> None:
-    """Give ``new`` the old statistics of the features in ``known``, and start the others afresh.
-
-    Counts become one per feature: under the old count, a new feature's scale would take as
-    many steps to settle as have gone before.
-    """
-    vars(new.ret_rms).update({name: np.float64(value) for name, value in old["returns"].items()})
-    for key, rms in entries(new.obs_rms).items() if new.norm_obs else ():
-        space = entries(growth.new_space)[key]
-        # One imagined sample of variance 1 keeps the first real ones from being blown up.
-        rms.mean, rms.var, rms.count = np.zeros(space.shape), np.ones(space.shape), np.ones(space.shape)
-        if key in known.features:
-            old_space, units = entries(growth.old_space)[key], known.features[key]
-            for name, values in old["observations"].get(key, {}).items():
-                by_unit = np.broadcast_to(values, old_space.shape).reshape(unit_shape(old_space))
-                getattr(rms, name).reshape(unit_shape(space))[growth.features[key].index[units]] = by_unit[units]
+    Normalization.from_json(old).grown(growth, known, new).applied_to(new)
