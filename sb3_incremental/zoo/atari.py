@@ -1,47 +1,190 @@
-"""Recognising the configs that the fast Atari env can stand in for."""
+"""Turning a config for an Atari id into an env that plays by the same rules as the library's."""
 
+import inspect
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from rl_zoo3.exp_manager import ExperimentManager
+import ale_py
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+from rl_zoo3.utils import get_class_by_name, get_wrapper_class
+from stable_baselines3.common.atari_wrappers import AtariWrapper
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_incremental.envs import make_atari_vec_env, make_incremental_atari_env
-from sb3_incremental.envs.atari_vector import FRAME_STACK
+from sb3_incremental.envs.atari import (
+    AtariRecipe,
+    EnvMaker,
+    IncrementalAtariEnv,
+    find_game,
+    for_evaluation,
+    incremental_recipe,
+)
+from sb3_incremental.envs.atari_consoles import INT32_MAX
+from sb3_incremental.envs.atari_rules import Rules
+from sb3_incremental.envs.atari_vector import NativeAtariVecEnv
+from sb3_incremental.names import unknown
 
-INCREMENTAL_ATARI = "IncrementalAtari-v0"
-ATARI_WRAPPER = "stable_baselines3.common.atari_wrappers.AtariWrapper"
+#: The options of ALE's env that :class:`Rules` has under the same name.
+EMULATOR_RULES = ("mode", "difficulty", "repeat_action_probability", "full_action_space")
+#: The keys of a config that need the caller's vector wrappers.
+VECTOR_KEYS = ("normalize", "vec_env_wrapper")
 
 
-def _wrappers(hyperparams: dict[str, Any]) -> list[Any]:
-    wrappers = hyperparams.get("env_wrapper") or []
-    return wrappers if isinstance(wrappers, list) else [wrappers]
+def is_atari(env_id: str) -> bool:
+    """By the RL Zoo's test, which chooses the ``atari`` entry of a config file."""
+    return "AtariEnv" in str(gym.spec(env_id).entry_point)
 
 
+def atari_env(
+    env_id: str,
+    config: dict[str, Any],
+    env_kwargs: dict[str, Any],
+    *,
+    n_envs: int,
+    seed: int | None,
+    evaluation: bool,
+    monitor_dir: str | Path | None = None,
+    vectorize: Callable[[list[EnvMaker]], VecEnv],
+) -> VecEnv | None:
+    """The env for Incremental Atari, or for an ALE id under ``AtariWrapper``. It is None for any other config.
+
+    :param evaluation: Play whole games for raw rewards.
+    :param vectorize: Builds the env if the native one cannot serve. It gets games that have their ``Monitor`` and
+        ``env_wrapper``, and adds the config's ``vec_env_wrapper``, ``normalize`` and ``frame_stack``.
+    """
+    recipe = read_recipe(env_id, config, env_kwargs)
+    if recipe is None:
+        return None
+    if evaluation:
+        recipe = replace(recipe, rules=for_evaluation(recipe.rules))
+    native = recipe.can_run_natively() and not any(config.get(key) for key in VECTOR_KEYS)
+    makers = recipe.game_makers(n_envs, native, monitor_dir)
+    env = NativeAtariVecEnv(makers, config.get("frame_stack") or 1) if native else vectorize(makers)
+    env.seed(seed)
+    return env
+
+
+def read_recipe(env_id: str, config: dict[str, Any], env_kwargs: dict[str, Any]) -> AtariRecipe | None:
+    """None unless this package preprocesses the env. Settings that contradict each other are refused."""
+    spec = gym.spec(env_id)
+    creator = _creator(spec) if is_atari(env_id) else None
+    if creator not in (IncrementalAtariEnv, ale_py.AtariEnv) or spec.additional_wrappers or spec.max_episode_steps:
+        return None
+    inner, wrapper_kwargs, outer = _split_at_atari_wrapper(config.get("env_wrapper"))
+    if creator is ale_py.AtariEnv and wrapper_kwargs is None:
+        return None
+    given = _own_options(env_kwargs)
+    wrapper_kwargs = dict(wrapper_kwargs or {})
+    if creator is IncrementalAtariEnv:
+        recipe = incremental_recipe(**spec.kwargs | given)
+        # The id is preprocessed already, so every other wrapper goes outside.
+        outer = inner + outer
+        inner = []
+    else:
+        recipe = _ale_recipe(spec.kwargs | given)
+        wrapper_kwargs["frame_skip"] = _frame_skip(spec, given, wrapper_kwargs)
+    monitor_kwargs = config.get("monitor_kwargs") or {}
+    return replace(
+        recipe,
+        rules=_with_wrapper_kwargs(recipe.rules, wrapper_kwargs, given),
+        wrap_emulator=get_wrapper_class({"env_wrapper": inner or None}),
+        wrap_game=get_wrapper_class({"env_wrapper": outer or None}),
+        # The zoo's configs may hold this as Python source.
+        monitor_kwargs=eval(monitor_kwargs) if isinstance(monitor_kwargs, str) else monitor_kwargs,
+    )
+
+
+def _creator(spec: EnvSpec) -> object:
+    return load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
+
+
+def _own_options(env_kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Without those that are meant for ``gym.make``."""
+    if env_kwargs.get("max_episode_steps") is not None:
+        raise ValueError(
+            "On Atari, max_episode_steps could count frames or the agent's steps. Use the env option "
+            "max_num_frames_per_episode, or list gymnasium.wrappers.TimeLimit last in env_wrapper."
+        )
+    return {name: value for name, value in env_kwargs.items() if name not in inspect.signature(gym.make).parameters}
+
+
+def _split_at_atari_wrapper(entries: Any) -> tuple[list[Any], dict[str, Any] | None, list[Any]]:
+    """The entries of ``env_wrapper`` before ``AtariWrapper``, its arguments (None if it is absent), and those after."""
+    if not isinstance(entries, list):
+        entries = [entries] if entries else []
+    for index, entry in enumerate(entries):
+        wrapper, arguments = next(iter(entry.items())) if isinstance(entry, dict) else (entry, {})
+        if isinstance(wrapper, str):
+            wrapper = get_class_by_name(wrapper)
+        if wrapper is AtariWrapper:
+            return entries[:index], arguments or {}, entries[index + 1 :]
+    return entries, None, []
+
+
+def _ale_recipe(options: dict[str, Any]) -> AtariRecipe:
+    defaults = {name: one.default for name, one in inspect.signature(ale_py.AtariEnv).parameters.items()}
+    for name in options.keys() - defaults.keys():
+        raise unknown("option of ALE", name, defaults)
+    options = defaults | options
+    for name in ("obs_type", "continuous", "sound_obs"):
+        if options[name] != defaults[name]:
+            raise ValueError(f"AtariWrapper cannot take {name}={options[name]!r}. Remove one of the two.")
+    rules = Rules(
+        rom=find_game(options["game"])[0],
+        # To ALE, None and 0 mean that there is no cap.
+        max_num_frames_per_episode=options["max_num_frames_per_episode"] or INT32_MAX,
+        **{name: options[name] for name in EMULATOR_RULES},
+    )
+    return AtariRecipe(rules, render_mode=options["render_mode"])
+
+
+def _frame_skip(spec: EnvSpec, env_kwargs: dict[str, Any], wrapper_kwargs: dict[str, Any]) -> int:
+    """The frames in a step. Both ALE and the wrapper can skip frames, but they never multiply."""
+    of_env = env_kwargs.get("frameskip", 1)
+    of_wrapper = wrapper_kwargs.get("frame_skip")
+    if of_wrapper == 1:
+        return env_kwargs.get("frameskip", spec.kwargs.get("frameskip", Rules.frame_skip))
+    if of_env == 1:
+        return Rules.frame_skip if of_wrapper is None else of_wrapper
+    if of_wrapper not in (None, of_env):
+        raise ValueError(f"The env has frameskip={of_env} and AtariWrapper has frame_skip={of_wrapper}. Give just one.")
+    return of_env
+
+
+def _with_wrapper_kwargs(rules: Rules, wrapper_kwargs: dict[str, Any], env_kwargs: dict[str, Any]) -> Rules:
+    known = [name for name in inspect.signature(AtariWrapper).parameters if name != "env"]
+    for name in wrapper_kwargs.keys() - known:
+        raise unknown("option of AtariWrapper", name, known)
+    changes = dict(wrapper_kwargs)
+    stickiness = changes.pop("action_repeat_probability", 0)
+    if stickiness:
+        if env_kwargs.get("repeat_action_probability", 0) not in (0, stickiness):
+            raise ValueError(
+                "The env's repeat_action_probability and AtariWrapper's action_repeat_probability differ. "
+                "Give just one."
+            )
+        changes["repeat_action_probability"] = stickiness
+    return replace(rules, **changes)
+
+
+# The two functions below serve the manager until it calls atari_env.
 def without_second_wrapper(env_id: str, hyperparams: dict[str, Any]) -> dict[str, Any]:
-    """Incremental Atari has SB3's wrapper inside it, and the zoo's ``atari`` entries would add it again."""
-    if env_id != INCREMENTAL_ATARI or ATARI_WRAPPER not in _wrappers(hyperparams):
+    if env_id != "IncrementalAtari-v0":
         return hyperparams
-    return hyperparams | {
-        "env_wrapper": [wrapper for wrapper in _wrappers(hyperparams) if wrapper != ATARI_WRAPPER] or None
-    }
+    inner, arguments, outer = _split_at_atari_wrapper(hyperparams.get("env_wrapper"))
+    return hyperparams if arguments is None else hyperparams | {"env_wrapper": inner + outer or None}
 
 
 def fast_atari_env(
     env_id: str, hyperparams: dict[str, Any], env_kwargs: dict[str, Any], **options: Any
 ) -> VecEnv | None:
-    """None unless the config asks for just the standard preprocessing."""
-    if (
-        hyperparams.get("frame_stack") != FRAME_STACK
-        or hyperparams.get("normalize")
-        or hyperparams.get("vec_env_wrapper")
-    ):
+    from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecTransposeImage
+
+    def vectorize(makers: list[EnvMaker]) -> VecEnv:
+        return VecTransposeImage(VecFrameStack(DummyVecEnv(makers), hyperparams.get("frame_stack") or 1))
+
+    if any(hyperparams.get(key) for key in VECTOR_KEYS):
         return None
-    if env_id == INCREMENTAL_ATARI:
-        arguments: dict[str, Any] = {"game": "Boxing"} | options | env_kwargs
-        return None if _wrappers(hyperparams) else make_incremental_atari_env(**arguments)
-    is_standard = ExperimentManager.is_atari(env_id) and _wrappers(hyperparams) == [ATARI_WRAPPER]
-    return (
-        make_atari_vec_env(env_id, **options, **env_kwargs)
-        if is_standard and set(env_kwargs) <= {"render_mode"}
-        else None
-    )
+    return atari_env(env_id, hyperparams, env_kwargs, vectorize=vectorize, **options)
