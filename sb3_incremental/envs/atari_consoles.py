@@ -80,7 +80,11 @@ class NativeConsole(gym.Env):
 
     @staticmethod
     def _info(counters: dict[str, np.ndarray]) -> dict[str, Any]:
-        return {name: counters[name].item() for name in ("lives", "episode_frame_number", "frame_number")}
+        return {
+            "lives": counters["lives"].item(),
+            "episode_frame_number": counters["episode_frame_number"].item(),
+            "frame_number": counters["frame_number"].item(),
+        }
 
 
 def make_emulator(rules: Rules, render_mode: str | None) -> ale_py.AtariEnv:

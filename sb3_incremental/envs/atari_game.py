@@ -1,5 +1,6 @@
 """Serving, lives, reward clipping and the score, which are the same code on either console."""
 
+import math
 import time
 from functools import cache
 from typing import Any
@@ -81,8 +82,8 @@ class Game(gym.Wrapper):
         if lost_a_life and self._rules.terminal_on_life_loss and not (terminated or truncated):
             self._next_life = (frame.copy(), dict(info))
             terminated = True
-        if self._rules.clip_reward:
-            points = float(np.sign(points))
+        if points and self._rules.clip_reward:
+            points = math.copysign(1.0, points)
         return frame, points, terminated, truncated, info
 
 

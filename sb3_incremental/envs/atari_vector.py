@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, SupportsFloat, cast
+from typing import Any, cast
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.vec_env import DummyVecEnv
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from sb3_incremental.bounds import check_counts
-from sb3_incremental.envs.atari_consoles import NativeConsole
-from sb3_incremental.envs.quick_infos import copy_infos_quickly
+from sb3_incremental.envs.atari_consoles import NativeConsole, Step
 
 FRAME_STACK = 4
 
@@ -32,9 +32,9 @@ class _StackedFrames(gym.Wrapper):
         self._stack = np.zeros_like(self._stack)
         return self._push(frame), info
 
-    def step(self, action: int) -> tuple[np.ndarray, SupportsFloat, bool, bool, dict[str, Any]]:
+    def step(self, action: int) -> Step:
         frame, reward, terminated, truncated, info = self.env.step(action)
-        return self._push(frame), reward, terminated, truncated, info
+        return self._push(frame), float(reward), terminated, truncated, info
 
     def _push(self, frame: np.ndarray) -> np.ndarray:
         self._stack = np.concatenate((self._stack[1:], frame[None, :, :, 0]))
@@ -54,24 +54,42 @@ class NativeAtariVecEnv(DummyVecEnv):
     def __init__(self, make_games: list[Callable[[], gym.Env]], n_stack: int) -> None:
         check_counts(frame_stack=n_stack)
         super().__init__([partial(_stacked, make_game, n_stack) for make_game in make_games])
-        copy_infos_quickly(self)
         self.n_stack = n_stack
         self._n_actions = int(cast(spaces.Discrete, self.action_space).n)
         self._consoles = [cast(NativeConsole, env.unwrapped) for env in self.envs]
         self._checks = self.get_attr("check_unlocked") if self.has_attr("check_unlocked") else []
+        self._chosen: list[int] = []
 
     def step_async(self, actions: np.ndarray) -> None:
-        super().step_async(actions)
+        """A wrong action is refused before any game has moved."""
         chosen = np.asarray(actions).tolist()
         if len(chosen) != self.num_envs or min(chosen) < 0 or max(chosen) >= self._n_actions:
             raise ValueError(
                 f"This env takes {self.num_envs} actions at a time, each from 0 to {self._n_actions - 1}; got {chosen}."
             )
-        # A locked action is refused before any game has moved.
         for check_unlocked, action in zip(self._checks, chosen, strict=False):
             check_unlocked(action)
         for console, action in zip(self._consoles, chosen, strict=True):
             console.begin_step(action)
+        self._chosen = chosen
+
+    def step_wait(self) -> VecEnvStepReturn:
+        """As ``DummyVecEnv``'s, less its buffers and its deep copy of the infos, which slow a step by a twentieth."""
+        observations = np.empty_like(self.buf_obs[None])
+        rewards = np.empty(self.num_envs, np.float32)
+        dones = np.empty(self.num_envs, bool)
+        infos = []
+        for index, env in enumerate(self.envs):
+            stack, reward, terminated, truncated, info = env.step(self._chosen[index])
+            info["TimeLimit.truncated"] = truncated and not terminated
+            if terminated or truncated:
+                info["terminal_observation"] = stack
+                stack, self.reset_infos[index] = env.reset()
+            observations[index] = stack
+            rewards[index] = reward
+            dones[index] = terminated or truncated
+            infos.append(info)
+        return observations, rewards, dones, infos
 
     def log_games_to(self, filename: str) -> None:
         from stable_baselines3.common.monitor import ResultsWriter
