@@ -144,6 +144,11 @@ def test_both_consoles_play_the_same_game(rules):
     assert last_info["episode"]["l"] == len(steps)
 
 
+def test_air_raid_looks_the_same_with_a_render_mode():
+    envs = [make_atari_vec_env("AirRaid", seed=0, render_mode=mode) for mode in (None, "rgb_array")]
+    np.testing.assert_array_equal(*(env.reset() for env in envs))
+
+
 @BOTH_CONSOLES
 def test_a_game_starts_with_up_to_noop_max_frames(native):
     game = AtariRecipe(Rules(rom="freeway", noop_max=2)).make_game(native)

@@ -11,13 +11,13 @@ import ale_py
 import gymnasium as gym
 import numpy as np
 from ale_py import roms
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecFrameStack, VecTransposeImage
+from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_incremental.bounds import check_counts
 from sb3_incremental.envs.atari_consoles import NativeConsole, PythonConsole, make_emulator
 from sb3_incremental.envs.atari_game import Game, GameMonitor
 from sb3_incremental.envs.atari_rules import Rules
-from sb3_incremental.envs.atari_vector import FRAME_STACK, NativeAtariVecEnv
+from sb3_incremental.envs.atari_vector import FRAME_STACK, AtariVecEnv, NativeAtariVecEnv
 from sb3_incremental.envs.wrappers import ExpandingActions
 from sb3_incremental.names import unknown
 
@@ -183,17 +183,13 @@ def make_atari_vec_env(
     :param mode: ALE's variant of the game.
     :param difficulty: ALE's difficulty switch.
     """
-    check_counts(frame_stack=frame_stack)
     rules = rules_of(game, full_action_space, mode, difficulty)
     if evaluation:
         rules = for_evaluation(rules)
     recipe = AtariRecipe(rules, groups, render_mode)
     native = recipe.can_run_natively()
-    makers = recipe.game_makers(n_envs, native)
-    if native:
-        env: VecEnv = NativeAtariVecEnv(makers, frame_stack)
-    else:
-        env = VecTransposeImage(VecFrameStack(DummyVecEnv(makers), frame_stack))
+    vec_env_class = NativeAtariVecEnv if native else AtariVecEnv
+    env = vec_env_class(recipe.game_makers(n_envs, native), frame_stack)
     if seed is not None:
         env.seed(seed)
     return env

@@ -53,7 +53,8 @@ class NativeConsole(gym.Env):
 
     @staticmethod
     def can_play(rules: Rules) -> bool:
-        return rules.mode is None and rules.difficulty in (None, 0)
+        # AirRaid has a European palette, whose greys in ALE do not follow the brightness of its colours.
+        return rules.mode is None and rules.difficulty in (None, 0) and rules.rom != "air_raid"
 
     def get_action_meanings(self) -> list[str]:
         return [action.name for action in self._emulator.get_action_set()]

@@ -1,4 +1,4 @@
-"""Native consoles that run side by side, behind SB3's VecEnv interface."""
+"""Atari games that run side by side, behind SB3's VecEnv interface."""
 
 from collections.abc import Callable
 from functools import partial
@@ -45,16 +45,23 @@ def _stacked(make_game: Callable[[], gym.Env], n_stack: int) -> gym.Env:
     return _StackedFrames(make_game(), n_stack)
 
 
-class NativeAtariVecEnv(DummyVecEnv):
-    """Starts every console's step before it waits for the first. Observations have shape (frames, height, width).
-
-    :param make_games: Each gives a :class:`NativeConsole` in wrappers that leave actions as they are.
-    """
+class AtariVecEnv(DummyVecEnv):
+    """Steps games one after another. Observations have the shape (frames, height, width)."""
 
     def __init__(self, make_games: list[Callable[[], gym.Env]], n_stack: int) -> None:
         check_counts(frame_stack=n_stack)
         super().__init__([partial(_stacked, make_game, n_stack) for make_game in make_games])
         self.n_stack = n_stack
+
+
+class NativeAtariVecEnv(AtariVecEnv):
+    """Starts every console's step before it waits for the first.
+
+    :param make_games: Each gives a :class:`NativeConsole` in wrappers that leave actions as they are.
+    """
+
+    def __init__(self, make_games: list[Callable[[], gym.Env]], n_stack: int) -> None:
+        super().__init__(make_games, n_stack)
         self._n_actions = int(cast(spaces.Discrete, self.action_space).n)
         self._consoles = [cast(NativeConsole, env.unwrapped) for env in self.envs]
         self._checks = self.get_attr("check_unlocked") if self.has_attr("check_unlocked") else []
