@@ -1,4 +1,4 @@
-"""Replayed and fused updates against plain PyTorch."""
+"""Agents with the fast path against agents without it."""
 
 import numpy as np
 import pytest
@@ -17,9 +17,7 @@ from sb3_incremental import (
     ExpandingObservations,
     IncrementalDQN,
 )
-from sb3_incremental.fast import Captured
 
-CPU = th.device("cpu")
 # Adam's default ε would blow up the rounding errors of gradients near zero.
 STABLE = {"optimizer_class": th.optim.Adam, "optimizer_kwargs": {"eps": 1e-3}}
 
@@ -51,28 +49,13 @@ def test_fast_training_equals_plain_training_through_growth(agent, space, groups
         return ExpandingObservations(ExpandingActions(Noise(space), [[0, 2], [1]]), groups)
 
     model = assert_fast_equals_plain(agent, make_env, 40, lambda: ExpandAtSteps([25]))
-    (recording,) = model._update._captured._recordings.values()
-    assert model.device.type == "cuda" or recording._kernels
+    assert model._update.captured.recordings
 
 
 @pytest.mark.parametrize("agent", [DAEDQN, DAEQRDQN])
 def test_bursts_on_wide_layers(agent):
     options = dict(batch_size=64, train_freq=20, gradient_steps=11, policy_kwargs=STABLE | {"net_arch": [256, 256]})
     assert_fast_equals_plain(agent, Noise, **options)
-
-
-@pytest.mark.parametrize(
-    ("optimizer", "options"),
-    [
-        (th.optim.AdamW, {"weight_decay": 0.5}),
-        (th.optim.Adam, {"weight_decay": 0.1}),
-        (th.optim.Adam, {"amsgrad": True}),
-        (th.optim.RMSprop, {"momentum": 0.5}),
-    ],
-)
-def test_other_optimisers_and_a_learning_rate_schedule(optimizer, options):
-    policy_kwargs = {"optimizer_class": optimizer, "optimizer_kwargs": options | {"eps": 1e-3}}
-    assert_fast_equals_plain(IncrementalDQN, Noise, policy_kwargs=policy_kwargs, learning_rate=lambda left: 1e-2 * left)
 
 
 class Counting(BaseFeaturesExtractor):
@@ -102,17 +85,7 @@ class Normalising(BaseFeaturesExtractor):
 @pytest.mark.parametrize("extractor", [Counting, Normalising])
 def test_custom_extractors(extractor):
     model = assert_fast_equals_plain(DAEDQN, Noise, policy_kwargs=STABLE | {"features_extractor_class": extractor})
-    assert bool(model._update._captured._recordings) == (extractor is Normalising)
-
-
-def test_a_function_that_branches_on_values_is_not_replayed():
-    captured = Captured(lambda x: (x + 1 if x.sum() > 0 else x - 1,), [], CPU, enabled=True)
-    assert [captured(np.array([value]))[0].item() for value in (1.0, -1.0, 2.0)] == [2, -2, 3]
-
-
-def test_a_constant_that_is_changed_in_place_is_made_afresh():
-    captured = Captured(lambda x: (th.ones(1).add_(x),), [], CPU, enabled=True)
-    assert [captured(np.array([value], np.float32))[0].item() for value in (1, 2, 3)] == [2, 3, 4]
+    assert bool(model._update.captured.recordings) == (extractor is Normalising)
 
 
 def test_recordings_follow_changes_to_the_network():

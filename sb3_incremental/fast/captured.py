@@ -1,130 +1,167 @@
-"""A PyTorch function that takes NumPy arrays, and is replayed whenever that is safe."""
+"""A PyTorch function that takes NumPy arrays, and repeats a recording of itself whenever that is safe."""
 
+import logging
 import threading
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 import torch as th
 from torch import nn
 
-from sb3_incremental.fast.cuda_graph import CudaGraph
-from sb3_incremental.fast.tape import Outputs, Tape
+from sb3_incremental.fast import known
+from sb3_incremental.fast.arguments import Argument, flatten, to_tensor, unflatten
+from sb3_incremental.fast.snapshot import Snapshot, module_state
 
-# Modules from these packages run the same tensor operations on every call.
-TRUSTED_PACKAGES = ("torch.nn.modules.", "stable_baselines3.", "sb3_contrib.", "sb3_incremental.")
-# Recordings keep their intermediate tensors, so rare shapes and huge inputs run plainly.
-MAX_RECORDINGS = 8
-MAX_INPUT_BYTES = 16 << 20
-MAX_ROWS = 4096
-_ONE_AT_A_TIME = threading.RLock()
+logger = logging.getLogger(__name__)
+
+Outputs = tuple[th.Tensor, ...]
+Result = TypeVar("Result", covariant=True)
+
+# A recording keeps its intermediate tensors, so the recordings of one function share a budget.
+MAX_BYTES = 64 << 20
+MAX_SIGNATURES = 32
+# Recording costs many plain calls. After several changes in quick succession, it waits for this many calls without one.
+STEADY_CALLS = 50
+MAX_QUICK_CHANGES = 3
+
+# Held while any function runs as written, since it may switch a shared network to training mode and back.
+_RUNNING = threading.RLock()
 
 
-class Captured:
-    """Wraps ``function``, whose arguments are tensors, dicts of tensors or None.
+class Recording(Protocol[Result]):
+    """Has run a function once, which gave ``first_result``. If it is ``repeatable``, each call runs it again."""
 
-    Call it with NumPy arrays in their place. The tensors it returns are valid until the next call.
+    repeatable: bool
+    n_bytes: int
 
-    :param modules: Every module that the function uses. Replacing one of their layers or
-        parameters drops the recordings; a hook or a foreign module rules them out.
-    :param enabled: False always runs the function as it is written.
-    :param depends_on: Gives the Python values that the function builds in. A change drops the recordings.
+    @property
+    def first_result(self) -> Result: ...
+
+    def __call__(self, arrays: list[np.ndarray]) -> Result: ...
+
+
+class Captured(Generic[Result]):
+    """Wraps ``function``, whose arguments are tensors, dicts of tensors or None, and which returns tensors.
+
+    Call it with NumPy arrays in the place of tensors. The tensors that it returns are valid until the next call,
+    so threads that share it must use :meth:`arrays`. The function runs without gradients unless it enables them.
+
+    :param modules: Every network that the function uses. Any change to them, other than to the numbers in their
+        tensors, drops the recordings. With a hook or an unknown module among them, the function runs as written.
+    :param enabled: False always runs the function as written.
+    :param depends_on: Returns any other Python values that the function reads. A change drops the recordings.
+    :param max_bytes: The most memory that the recordings may hold. Calls that need more run as written.
     """
 
     def __init__(
         self,
-        function: Callable[..., Outputs],
+        function: Callable[..., Result],
         modules: Sequence[nn.Module],
         device: th.device,
         enabled: bool,
         depends_on: Callable[[], object] = tuple,
+        max_bytes: int = MAX_BYTES,
     ) -> None:
-        self._depends_on = depends_on
-        self._built_in: object = None
         self._function = function
-        self._roots = modules
+        self._networks = modules
         self._device = device
-        self._enabled = enabled and device.type in ("cpu", "cuda")
-        self.forget()
+        self._enabled = enabled and known.can_record(device)
+        self._depends_on = depends_on
+        self._max_bytes = max_bytes
+        self._guard: _Guard | None = None
+        # None marks a signature that could not be recorded.
+        self._recordings: dict[Hashable, Recording[Result] | None] = {}
+        self._calls_since_change = 0
+        self._quick_changes = 0
+
+    def __call__(self, *arguments: Argument) -> Result:
+        arrays, signature = flatten(arguments)
+        self._calls_since_change += 1
+        recording = self._recordings.get(signature)
+        if recording is not None and self._guard is not None and self._guard.allows_repeat():
+            return recording(arrays)
+        # Tensors that were made in a caller's inference mode could not be written to outside it.
+        with _RUNNING, th.inference_mode(False), th.no_grad():
+            return self._run_or_record(arguments)
+
+    def arrays(self: "Captured[Outputs]", *arguments: Argument) -> tuple[np.ndarray, ...]:
+        """The outputs as arrays that the caller may keep. Several threads may call this at once."""
+        with _RUNNING:
+            return tuple([output.numpy(force=True).copy() for output in self(*arguments)])
+
+    @property
+    def recordings(self) -> list[Recording[Result]]:
+        return [recording for recording in self._recordings.values() if recording is not None]
 
     def forget(self) -> None:
         """Drop the recordings, because something that they have built in has changed."""
-        self._recordings: dict[tuple, Callable[[list[np.ndarray]], Outputs]] = {}
-        modules = [module for root in self._roots for module in root.modules()]
-        self._parameter_tables = [module._parameters for module in modules if module._parameters]
-        self._tables: list[dict] = [
-            table
-            for module in modules
-            for table in (module._modules, module._forward_hooks, module._forward_pre_hooks, module._backward_hooks)
-        ]
-        self._table_copies = [table.copy() for table in self._tables]
-        self._parameters = self._parameter_identities()
-        self._replayable = self._enabled and all(map(_is_replayable, modules))
+        self._recordings = {}
+        self._guard = None
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy records anew: these recordings point into the original's tensors."""
-        return vars(self) | {"_recordings": {}}
+        """A copy records anew, since these recordings point into the original's tensors."""
+        return vars(self) | {"_recordings": {}, "_guard": None}
 
-    def arrays(self, *arguments: Any) -> tuple[np.ndarray, ...]:
-        """The outputs as arrays of the caller's own. Several threads may call this at once."""
-        with _ONE_AT_A_TIME:
-            return tuple(output.numpy(force=True).copy() for output in self(*arguments))
+    def _run_or_record(self, arguments: Sequence[Argument]) -> Result:
+        arrays, signature = flatten(arguments)
 
-    def __call__(self, *arguments: Any) -> Outputs:
-        built_in = self._depends_on()
-        if built_in != self._built_in:
-            self._built_in = built_in
-            self.forget()
-        if self._tables != self._table_copies or self._parameters != self._parameter_identities():
-            self.forget()
-        values: list[np.ndarray] = []
-        layout: list[tuple[str, ...] | bool] = []
-        for argument in arguments:
-            if isinstance(argument, dict):
-                layout.append(tuple(argument))
-                values += argument.values()
-            else:
-                layout.append(argument is not None)
-                if argument is not None:
-                    values.append(argument)
-        signature = (*layout, *[(value.shape, value.dtype) for value in values])
-        recording = self._recordings.get(signature)
-        if recording is not None:
-            return recording(values)
+        def run(tensors: list[th.Tensor]) -> Result:
+            return self._function(*unflatten(arguments, tensors))
 
-        def run(tensors: list[th.Tensor]) -> Outputs:
-            rest = iter(tensors)
-            return self._function(
-                *[
-                    {key: next(rest) for key in part} if isinstance(part, tuple) else next(rest) if part else None
-                    for part in layout
-                ]
-            )
+        if self._enabled and self._current_guard().allows_recording():
+            recording = self._recordings.get(signature)
+            if recording is not None:
+                # What looked like a change was another thread's function, which has now finished.
+                return recording(arrays)
+            if signature not in self._recordings and self._is_worth_recording():
+                recording = self._record(run, arrays)
+                self._recordings[signature] = recording if recording.repeatable else None
+                if self._guard is not None and not self._guard.snapshot.holds():
+                    # The function changed its own modules, so its next call may do something else.
+                    self.forget()
+                return recording.first_result
+        return run([to_tensor(array, self._device) for array in arrays])
 
-        is_small = len(values[0]) <= MAX_ROWS and sum(value.nbytes for value in values) <= MAX_INPUT_BYTES
-        if not (self._replayable and is_small and len(self._recordings) < MAX_RECORDINGS):
-            return run([th.from_numpy(value.copy()).to(self._device, copy=True) for value in values])
-        # Tensors made in a caller's inference mode could not be written to outside it.
-        with th.inference_mode(False):
-            recording = Tape(run, values) if self._device.type == "cpu" else CudaGraph(run, values, self._device)
-            outputs = recording(values)
-        self._recordings[signature] = recording
-        return outputs
+    def _current_guard(self) -> "_Guard":
+        if self._guard is None or not self._guard.snapshot.holds():
+            was_steady = self._calls_since_change >= STEADY_CALLS
+            self._quick_changes = 0 if was_steady else self._quick_changes + 1
+            self._calls_since_change = 0
+            self._recordings = {}
+            self._guard = _Guard(self._networks, self._depends_on)
+        return self._guard
 
-    def _parameter_identities(self) -> list[tuple[int, bool]]:
-        return [
-            (parameter.data_ptr(), parameter.requires_grad)
-            for table in self._parameter_tables
-            for parameter in table.values()
-            if parameter is not None
-        ]
+    def _is_worth_recording(self) -> bool:
+        has_settled = self._quick_changes <= MAX_QUICK_CHANGES or self._calls_since_change >= STEADY_CALLS
+        return has_settled and len(self._recordings) < MAX_SIGNATURES
+
+    def _record(self, run: Callable[[list[th.Tensor]], Result], arrays: list[np.ndarray]) -> Recording[Result]:
+        # These import private parts of torch, which are known to exist only now.
+        from sb3_incremental.fast.cuda_graph import CudaGraph
+        from sb3_incremental.fast.tape import Tape
+
+        free_bytes = self._max_bytes - sum(recording.n_bytes for recording in self.recordings)
+        if self._device.type == "cuda":
+            return CudaGraph(run, arrays, self._device, free_bytes)
+        return Tape(run, arrays, free_bytes)
 
 
-def _is_replayable(module: nn.Module) -> bool:
-    trusted = getattr(module, "replayable", type(module).__module__.startswith(TRUSTED_PACKAGES))
-    has_hooks = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks
-    return (
-        trusted
-        and not has_hooks
-        and not any(parameter._backward_hooks for parameter in module.parameters(recurse=False))
-    )
+class _Guard:
+    """Says whether some networks may be recorded, and whether they are still as they were."""
+
+    def __init__(self, networks: Sequence[nn.Module], depends_on: Callable[[], object]) -> None:
+        modules = [module for network in networks for module in network.modules()]
+        containers = [container for module in modules for container in module_state(module)]
+        self.snapshot = Snapshot(containers, lambda: (depends_on(), th.get_default_dtype(), *map(type, modules)))
+        unknown = [type(module).__name__ for module in modules if not known.is_known_module(module)]
+        if unknown:
+            logger.info("A function is not recorded, because %s is not known to be safe to repeat.", unknown[0])
+        self._all_known = not unknown
+        self._hooks = known.hook_tables([nn.modules.module, *modules])
+
+    def allows_recording(self) -> bool:
+        return self._all_known and not any(self._hooks) and not known.in_special_mode()
+
+    def allows_repeat(self) -> bool:
+        return self.allows_recording() and self.snapshot.holds()

@@ -1,68 +1,88 @@
 """Running a function as one CUDA graph, fed by one host-to-device copy."""
 
 import gc
+import math
 from collections.abc import Callable
-from itertools import accumulate
+from typing import Generic, TypeVar
 
 import numpy as np
 import torch as th
 
-from sb3_incremental.fast.tape import Outputs
+from sb3_incremental.fast.recorder import Recorder
 
-# cuDNN and cuBLAS set themselves up on their first calls, which a graph cannot hold.
-WARM_UP_CALLS = 2
+Result = TypeVar("Result")
+
 ALIGNMENT = 256
 
 
-class CudaGraph:
-    """Calls ``function`` on fixed input tensors. A call overwrites the outputs of the call before."""
+class CudaGraph(Generic[Result]):
+    """Runs ``function`` once on copies of ``arrays``, and launches a graph of its kernels from then on.
+
+    A launch overwrites the result of the one before.
+    """
 
     def __init__(
-        self, function: Callable[[list[th.Tensor]], Outputs], examples: list[np.ndarray], device: th.device
+        self, function: Callable[[list[th.Tensor]], Result], arrays: list[np.ndarray], device: th.device, max_bytes: int
     ) -> None:
-        self._function = function
         self._device = device
-        starts = [0, *accumulate(-(-example.nbytes // ALIGNMENT) * ALIGNMENT for example in examples)]
-        self._staging = th.empty(starts[-1], dtype=th.uint8, pin_memory=True)
+        self._staging = th.empty(sum(map(_padded_size, arrays)), dtype=th.uint8, pin_memory=True)
         self._packed = th.empty_like(self._staging, device=device)
+        self._staged = [tensor.numpy() for tensor in _unpack(self._staging, arrays)]
+        self._uploaded = th.cuda.Event()
+        self._upload(arrays)
+        inputs = _unpack(self._packed, arrays)
 
-        def unpack(packed: th.Tensor) -> list[th.Tensor]:
-            return [
-                packed[start : start + example.nbytes]
-                .view(th.from_numpy(np.empty(0, example.dtype)).dtype)
-                .view(example.shape)
-                for start, example in zip(starts, examples, strict=False)
-            ]
+        # The first run shows whether a graph can hold the function. It also lets cuBLAS and cuDNN set themselves up,
+        # which they must do outside a capture and on the capture's stream.
+        stream = th.cuda.Stream(device)
+        th.cuda.synchronize(device)
+        with th.cuda.stream(stream), Recorder(inputs, device, max_bytes) as recorder:
+            self.first_result = function(inputs)
+        th.cuda.synchronize(device)
+        self.repeatable = recorder.repeatable
+        self.n_bytes = recorder.n_bytes
+        recorder.calls.clear()
+        if self.repeatable:
+            self._capture(function, inputs, stream)
 
-        self._arrays = [tensor.numpy() for tensor in unpack(self._staging)]
-        self._inputs = unpack(self._packed)
-        self._copied = th.cuda.Event()
-        self._graph = th.cuda.CUDAGraph()
-        self._outputs: Outputs = ()
-        self._calls = 0
-
-    def __call__(self, values: list[np.ndarray]) -> Outputs:
-        self._copied.synchronize()
-        for array, value in zip(self._arrays, values, strict=True):
-            array[...] = value
-        self._packed.copy_(self._staging, non_blocking=True)
-        self._copied.record(th.cuda.current_stream(self._device))
-        self._calls += 1
-        if self._calls <= WARM_UP_CALLS:
-            return self._function(self._inputs)
-        if self._calls == WARM_UP_CALLS + 1:
-            self._capture()
+    def __call__(self, arrays: list[np.ndarray]) -> Result:
+        self._upload(arrays)
         self._graph.replay()
-        return self._outputs
+        return self._result
 
-    def _capture(self) -> None:
+    def _upload(self, arrays: list[np.ndarray]) -> None:
+        # The last copy may still be reading the staging memory.
+        self._uploaded.synchronize()
+        for staged, array in zip(self._staged, arrays, strict=True):
+            staged[...] = array
+        self._packed.copy_(self._staging, non_blocking=True)
+        self._uploaded.record(th.cuda.current_stream(self._device))
+
+    def _capture(
+        self, function: Callable[[list[th.Tensor]], Result], inputs: list[th.Tensor], stream: th.cuda.Stream
+    ) -> None:
+        """Capturing runs the function's Python, but none of its kernels."""
+        self._graph = th.cuda.CUDAGraph()
         # Collecting an old graph in the middle of a capture would break it.
         was_collecting = gc.isenabled()
         gc.disable()
         try:
-            capture = th.cuda.graph(self._graph, stream=th.cuda.Stream(self._device), capture_error_mode="thread_local")
+            capture = th.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local")
             with th.cuda.device(self._device), capture:
-                self._outputs = self._function(self._inputs)
+                self._result = function(inputs)
         finally:
             if was_collecting:
                 gc.enable()
+
+
+def _padded_size(array: np.ndarray) -> int:
+    return math.ceil(array.nbytes / ALIGNMENT) * ALIGNMENT
+
+
+def _unpack(packed: th.Tensor, arrays: list[np.ndarray]) -> list[th.Tensor]:
+    """Views of a vector of bytes, with the shapes and types of the arrays."""
+    views = []
+    for part, array in zip(packed.split([_padded_size(array) for array in arrays]), arrays, strict=True):
+        dtype = th.from_numpy(np.empty(0, array.dtype)).dtype
+        views.append(part[: array.nbytes].view(dtype).view(array.shape))
+    return views

@@ -1,29 +1,40 @@
-"""One optimiser step on a loss: backward pass, clipping and update, captured together."""
+"""One optimiser step on a loss: the backward pass, clipping and the update, recorded together."""
 
+import sys
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any
 
 import torch as th
 from torch import nn
 from torch.optim import Optimizer
 
-from sb3_incremental.fast.captured import Captured
-from sb3_incremental.fast.tape import Outputs
+from sb3_incremental.fast import known
+from sb3_incremental.fast.adam import FusedAdam, can_fuse
+from sb3_incremental.fast.arguments import Argument, TensorArgument
+from sb3_incremental.fast.captured import Captured, Outputs
+from sb3_incremental.fast.snapshot import Container, Snapshot
 from sb3_incremental.growth.optimizers import YoungWeights
 
-ADAM_MOMENTS = ("exp_avg", "exp_avg_sq")
+# An update needs about this much memory on every step anyway, so its recordings may hold more than others.
+MAX_BYTES = 512 << 20
+# Gradients with fewer numbers than this are joined before their norm is taken, which saves a call for each.
+SMALL_GRADIENT = 8192
+# What clip_grad_norm_ adds to the norm.
+NORM_EPSILON = 1e-6
+
+_read_flags = attrgetter("__class__", "requires_grad", "_backward_hooks", "_post_accumulate_grad_hooks")
 
 
 class GradientStep:
     """Minimises the first tensor that ``loss`` returns, and hands all of them back.
 
-    With ``fast``, Adam and AdamW run as one fused kernel inside the capture. Any other optimiser
-    takes its own ``step`` after it. Either way the state stays in ``optimizer``, in torch's format.
-    """
+    Without ``fast``, this is torch's ordinary ``zero_grad``, ``backward``, ``clip_grad_norm_`` and ``step``.
+    With it, the gradients come from a recording. Adam and AdamW are part of that, and any other optimiser takes
+    its own ``step`` afterwards. Either way the state stays in ``optimizer``, and the gradients are left in ``.grad``.
 
-    _young: YoungWeights
-    _settings: tuple
-    _last_rate: float | None
+    :param modules: Every network that ``loss`` uses. See :class:`Captured` for this and for ``depends_on``.
+    """
 
     def __init__(
         self,
@@ -38,116 +49,110 @@ class GradientStep:
         self.optimizer = optimizer
         self.max_grad_norm = max_grad_norm
         self._loss = loss
-        self._fast = fast
-        self._device = optimizer.param_groups[0]["params"][0].device
-        self._captured = Captured(self._backward_and_update, modules, self._device, fast, depends_on)
-        self._state: dict | None = None
+        self._parameters = _parameters_of(optimizer)
+        self._device = self._parameters[0].device
+        self._fast = fast and known.can_record(self._device)
+        self._ordinary = Captured(self._ordinary_step, modules, self._device, enabled=False)
+        self.captured = Captured(self._recorded_step, modules, self._device, self._fast, depends_on, MAX_BYTES)
+        self._snapshot: Snapshot | None = None
+        self._adam: FusedAdam | None = None
 
-    def __call__(self, *arguments: Any) -> Outputs:
-        if (
-            self.optimizer.state is not self._state
-            or self._settings != self._read_settings()
-            or self._young.all_mature()
-        ):
-            self._prepare()
-        self._young.count_step()
-        if not self._fused:
-            outputs = list(self._captured(*arguments))
-            # The gradients come back as outputs, so that each recording hands over its own.
-            for parameter in reversed(self._parameters):
-                gradient = outputs.pop()
-                parameter.grad = gradient if gradient.numel() else None
-            with self._young.stepping():
-                self.optimizer.step()
-            return tuple(outputs)
-        if self.optimizer.param_groups[0]["lr"] != self._last_rate:
-            self._last_rate = self.optimizer.param_groups[0]["lr"]
-            self._rate.fill_(self._last_rate)
-        return self._captured(*arguments)
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A copy prepares anew, since its step counts may no longer be views of one vector."""
-        return vars(self) | {"_state": None}
-
-    def _read_settings(self) -> tuple:
-        """What a recording has built in, apart from tensors."""
-        optimizer, group = self.optimizer, self.optimizer.param_groups[0]
-        hooked = bool(optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks)
-        return (
-            hooked,
-            len(optimizer.param_groups),
-            self.max_grad_norm,
-            *map(group.get, ("betas", "eps", "weight_decay")),
-        )
-
-    def _prepare(self) -> None:
-        optimizer = self.optimizer
-        self._state, self._settings = optimizer.state, self._read_settings()
-        hooked, n_groups, *_ = self._settings
-        self._parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
-        self._fused = (
-            self._fast
-            and type(optimizer) in (th.optim.Adam, th.optim.AdamW)
-            and self._device.type in ("cpu", "cuda")
-            and not (hooked or n_groups > 1 or optimizer.param_groups[0]["amsgrad"])
-        )
-        self._rate = th.zeros((), device=self._device)
-        self._last_rate = None
-        if self._fused:
-            states = [optimizer.state[parameter] for parameter in self._parameters]
-            # Views of one vector, so that one addition counts them all.
-            self._steps = th.tensor([float(state.get("step", 0)) for state in states], device=self._device)
-            for parameter, state, step in zip(self._parameters, states, self._steps, strict=True):
-                state["step"] = step
-                for name in ADAM_MOMENTS:
-                    state[name] = state[name].clone() if name in state else th.zeros_like(parameter)
-        self._young = YoungWeights(optimizer)
-        self._captured.forget()
-
-    def _backward_and_update(self, *arguments: Any) -> Outputs:
-        trainable = [parameter for parameter in self._parameters if parameter.requires_grad]
-        with th.enable_grad():
-            outputs = self._loss(*arguments)
-            found = th.autograd.grad(outputs[0], trainable, allow_unused=True)
-        gradients = {
-            parameter: grad.contiguous() for parameter, grad in zip(trainable, found, strict=True) if grad is not None
-        }
-        outputs = tuple(output.detach() for output in outputs)
-        with th.no_grad():
-            excess = self._excess_norm(list(gradients.values()))
-            if not self._fused:
-                clipped = (
-                    gradients if excess is None else {parameter: grad / excess for parameter, grad in gradients.items()}
-                )
-                return *outputs, *(clipped.get(parameter, parameter.new_empty(0)) for parameter in self._parameters)
-            with self._young.stepping():
-                self._fused_adam(gradients, excess)
+    def __call__(self, *arguments: Argument) -> Outputs:
+        if not (self._fast and self._is_ready_to_record()):
+            return self._ordinary(*arguments)
+        if self._adam is not None:
+            self._adam.before_step()
+        outputs, gradients = self.captured(*arguments)
+        # Each recording has gradient tensors of its own.
+        for parameter, gradient in zip(self._parameters, gradients, strict=True):
+            parameter.grad = gradient
+        if self._adam is None:
+            self._step_optimizer()
         return outputs
 
-    def _excess_norm(self, gradients: list[th.Tensor]) -> th.Tensor | None:
-        """What to divide the gradients by, to clip them as ``clip_grad_norm_`` does."""
-        if self.max_grad_norm is None:
-            return None
-        if self._device.type == "cpu":
-            squares = th.empty(len(gradients))
-            for gradient, square in zip(gradients, squares, strict=True):
-                th.dot(gradient.view(-1), gradient.view(-1), out=square)
-            norm = squares.sum().sqrt_()
-        else:
-            norm = th.linalg.vector_norm(th.stack(th._foreach_norm(gradients)))
-        return norm.div_(th.full_like(norm, self.max_grad_norm)).clamp_(min=1.0)
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy prepares anew, for its own tensors."""
+        return vars(self) | {"_snapshot": None, "_adam": None}
 
-    def _fused_adam(self, gradients: dict[th.Tensor, th.Tensor], excess: th.Tensor | None) -> None:
-        group = self.optimizer.param_groups[0]
-        for parameter, gradient in gradients.items():
-            parameter.grad = gradient
-        means, squares, steps = (
-            [self.optimizer.state[key][name] for key in gradients] for name in (*ADAM_MOMENTS, "step")
-        )
-        for counter in [self._steps] if len(steps) == len(self._steps) else steps:
-            counter += th.ones_like(counter)
-        fused = th._fused_adamw_ if group["decoupled_weight_decay"] else th._fused_adam_
-        options = {name: group[name] for name in ("eps", "weight_decay", "amsgrad", "maximize")}
-        beta1, beta2 = group["betas"]
-        tensors: Any = list(gradients), list(gradients.values()), means, squares, [], steps
-        fused(*tensors, lr=self._rate, beta1=beta1, beta2=beta2, grad_scale=excess, **options)
+    def _ordinary_step(self, *arguments: TensorArgument) -> Outputs:
+        outputs = self._backward(arguments)
+        if self.max_grad_norm is not None:
+            nn.utils.clip_grad_norm_(_parameters_of(self.optimizer), self.max_grad_norm)
+        self._step_optimizer()
+        return outputs
+
+    def _recorded_step(self, *arguments: TensorArgument) -> tuple[Outputs, list[th.Tensor | None]]:
+        outputs = self._backward(arguments)
+        gradients = [parameter.grad for parameter in self._parameters]
+        found = [gradient for gradient in gradients if gradient is not None]
+        divisor = None if self.max_grad_norm is None else _excess_norm(found, self.max_grad_norm)
+        if self._adam is not None:
+            self._adam.step(divisor)
+        elif divisor is not None:
+            th._foreach_div_(found, divisor)
+        return outputs, gradients
+
+    def _backward(self, arguments: Sequence[TensorArgument]) -> Outputs:
+        with th.enable_grad():
+            outputs = self._loss(*arguments)
+        self.optimizer.zero_grad()
+        trainable = [parameter for parameter in _parameters_of(self.optimizer) if parameter.requires_grad]
+        outputs[0].backward(inputs=trainable)
+        return tuple(output.detach() for output in outputs)
+
+    def _step_optimizer(self) -> None:
+        with YoungWeights(self.optimizer).stepping():
+            self.optimizer.step()
+
+    def _is_ready_to_record(self) -> bool:
+        has_matured = self._adam is not None and self._adam.young.all_mature()
+        if self._snapshot is None or not self._snapshot.holds() or has_matured:
+            self._prepare()
+        return self._all_known and not any(self._hooks)
+
+    @th.inference_mode(False)
+    def _prepare(self) -> None:
+        optimizer = self.optimizer
+        self._parameters = _parameters_of(optimizer)
+        self._all_known = all(_is_known_parameter(parameter, self._device) for parameter in self._parameters)
+        self._hooks = known.hook_tables([optimizer, sys.modules[Optimizer.__module__]])
+        for parameter in self._parameters:
+            self._hooks += [parameter._backward_hooks, parameter._post_accumulate_grad_hooks]
+        watched: list[Container] = [optimizer.param_groups, *(group["params"] for group in optimizer.param_groups)]
+        self._adam = None
+        if self._all_known and can_fuse(optimizer):
+            self._adam = FusedAdam(optimizer, self._device)
+            watched += [vars(optimizer), optimizer.state, *optimizer.state.values()]
+        self._snapshot = Snapshot(watched, self._read_settings)
+        self.captured.forget()
+
+    def _read_settings(self) -> object:
+        """What a recording builds in, apart from the modules and the optimiser's state."""
+        lists = [id(group["params"]) for group in self.optimizer.param_groups]
+        flags = list(map(_read_flags, self._parameters))
+        options = None if self._adam is None else self._adam.read_options()
+        return self.optimizer, self.max_grad_norm, lists, flags, options
+
+
+def _parameters_of(optimizer: Optimizer) -> list[th.Tensor]:
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
+def _is_known_parameter(parameter: th.Tensor, device: th.device) -> bool:
+    """Whether it is in single precision and fills its memory without gaps, as its gradient then does."""
+    if not known.is_known_tensor(parameter) or parameter.dtype != th.float32 or parameter.device != device:
+        return False
+    return parameter.is_contiguous() or parameter.is_contiguous(memory_format=th.channels_last)
+
+
+def _excess_norm(gradients: list[th.Tensor], max_norm: float) -> th.Tensor:
+    """What to divide the gradients by, to clip them as ``clip_grad_norm_`` does."""
+    vectors = [gradient.as_strided([gradient.numel()], [1]) for gradient in gradients]
+    small = [vector for vector in vectors if len(vector) < SMALL_GRADIENT]
+    parts = [vector for vector in vectors if len(vector) >= SMALL_GRADIENT]
+    if small:
+        parts.append(th.cat(small))
+    squared = th.dot(parts[0], parts[0])
+    for part in parts[1:]:
+        squared.add_(th.dot(part, part))
+    return squared.sqrt_().add_(NORM_EPSILON).div_(max_norm).clamp_(min=1.0)

@@ -1,78 +1,76 @@
-"""Turning one recorded ATen call into a call that writes to the same output tensors again."""
+"""Turning one recorded ATen call into a function that writes to the same output tensors again."""
 
-import platform
 import sys
 from collections.abc import Callable
 from functools import cache, partial
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import cv2
 import torch as th
 from torch._ops import OpOverload
 
-aten = th.ops.aten
+from sb3_incremental.fast.products import quicker_product
+from sb3_incremental.fast.recorder import Call
 
 Kernel = Callable[[], object]
 
-# Below this many multiplications, oneDNN's fixed cost outweighs its faster arithmetic.
-ONEDNN_MIN_PRODUCTS = 2_000_000
-ONEDNN_MIN_SIDE = 16
-MIN_FAST_COLUMNS = 8
-# From this size on, a result's memory is taken over instead of copied.
-TAKE_OVER_BYTES = 32 << 10
-PRODUCTS = (aten.mm.default, aten.addmm.default)
-RETURNS_NEW_MEMORY = (aten.convolution.default, aten.convolution_backward.default)
+ARITHMETIC = {"add", "sub", "mul", "div"}
+# torch's functions of these names take ATen's arguments, and start half a microsecond sooner than its operators.
+FUNCTIONS = ARITHMETIC | {
+    *("abs", "addcmul", "clamp", "clamp_min", "copysign", "lerp", "neg", "rsqrt", "sigmoid", "sqrt", "tanh"),
+    *("addmm", "bmm", "dot", "mm"),
+    *("amax", "argmax", "cat", "gather", "mean", "scatter_add", "sum", "_log_softmax", "_softmax"),
+    *("native_group_norm", "native_layer_norm"),
+}
+TENSOR_OPTIONS = ("dtype", "layout", "device", "pin_memory")
+# glibc gives a freed block of this size back to the system.
+LARGE_BYTES = 32 << 10
 
 
-class Call(NamedTuple):
-    op: OpOverload
-    args: tuple
-    kwargs: dict[str, Any]
-    outputs: list[Any]
+def bind(call: Call, needed: list[bool]) -> Kernel:
+    """A function that repeats the call, and leaves those of its results that are ``needed`` in the same tensors."""
+    if call.is_in_place:
+        return _in_place(call)
+    if call.name in ("clone", "_to_copy"):
+        return _copying(call.args[0], call.outputs[0])
+    if call.name == "relu":
+        return partial(th.clamp_min, call.args[0], 0, out=call.outputs[0])
+    product = quicker_product(call.name, call.args, call.kwargs)
+    if product is not None:
+        return _storing(product, call.outputs, needed)
+    if call.name in ARITHMETIC:
+        return partial(getattr(th, call.name), *_operands(call), **call.kwargs, out=call.outputs[0])
+    variant = _out_variant(call.operation)
+    if variant is None or any(output is None for output in call.outputs):
+        function = getattr(th, call.name) if call.name in FUNCTIONS else call.operation.op
+        return _storing(partial(function, *call.args, **call.kwargs), call.outputs, needed)
+    if call.name in FUNCTIONS:
+        return partial(getattr(th, call.name), *call.args, **call.kwargs, out=call.outputs[0])
+    parameters = variant._schema.arguments
+    options = {parameter.name: call.kwargs[parameter.name] for parameter in parameters if parameter.name in call.kwargs}
+    output_names = [parameter.name for parameter in parameters if parameter.is_out]
+    return partial(variant.op, *call.args, **options, **dict(zip(output_names, call.outputs, strict=True)))
 
-    def written(self) -> list[Any]:
-        """The arguments that the call changes in place."""
-        schema = self.op._schema.arguments
-        given = dict(zip((argument.name for argument in schema), self.args, strict=False)) | self.kwargs
-        return [given.get(argument.name) for argument in schema if argument.alias_info and argument.alias_info.is_write]
+
+def _in_place(call: Call) -> Kernel:
+    if call.name in ("_fused_adam_", "_fused_adamw_"):
+        return partial(_without_denormals, partial(getattr(th, call.name), *call.args, **call.kwargs))
+    if call.name in FUNCTIONS:
+        # The function was called with out=.
+        return partial(getattr(th, call.name), *_operands(call), **call.kwargs)
+    if call.name.removesuffix("_") in FUNCTIONS:
+        return partial(getattr(th.Tensor, call.name), *_operands(call), **call.kwargs)
+    return partial(call.operation.op, *call.args, **call.kwargs)
 
 
-def bind(call: Call, may_move: bool) -> Kernel:
-    """A function that repeats the call and leaves its results in the same tensors.
-
-    :param may_move: Nothing outside the recording points into the outputs' memory.
-    """
-    op, args, kwargs, outputs = call
-    if op.overloadpacket in (aten._fused_adam_, aten._fused_adamw_):
-        return partial(_without_denormals, partial(op.op, *args, **kwargs))
-    if op._schema.is_mutable:
-        return partial(op.op, *args, **kwargs)
-    if op is aten.clone.default and _interleaves_planes(args[0], outputs[0]):
-        images = [
-            (list(planes), pixels)
-            for planes, pixels in zip(args[0].numpy(), outputs[0].permute(0, 2, 3, 1).numpy(), strict=True)
-        ]
-        return lambda: [cv2.merge(planes, pixels) for planes, pixels in images]
-    if op in (aten._to_copy.default, aten.clone.default):
-        return partial(outputs[0].copy_, args[0])
-    if op is aten.relu.default:
-        return partial(th.clamp_min, args[0], 0, out=outputs[0])
-    if op in PRODUCTS and not kwargs and _suits_onednn(*args):
-        *bias, left, right = args
-        linear = partial(th.ops.mkldnn._linear_pointwise.default.op, left, right.t(), *(bias or [None]), "none", [], "")
-        return _storing(linear, outputs, may_move)
-    if op is aten.mm.default and args[1].shape[1] < MIN_FAST_COLUMNS and args[0].shape[0] >= 8 * MIN_FAST_COLUMNS:
-        # The gradient of a first layer with few inputs. BLAS is several times faster on its transpose.
-        flipped = outputs[0].t().clone(memory_format=th.contiguous_format)
-        multiply, result = partial(th.mm, args[1].t(), args[0].t(), out=flipped), flipped.t()
-        return lambda: (multiply(), outputs[0].copy_(result))
-    out_variant, names = _out_variant(op)
-    if out_variant is None or op in RETURNS_NEW_MEMORY or any(output is None for output in outputs):
-        return _storing(partial(op.op, *args, **kwargs), outputs, may_move and op in RETURNS_NEW_MEMORY)
-    accepted = {argument.name for argument in out_variant._schema.arguments}
-    options = {name: value for name, value in kwargs.items() if name in accepted}
-    return partial(out_variant.op, *args, **options, **dict(zip(names, outputs, strict=True)))
+def _operands(call: Call) -> tuple[Any, ...]:
+    """The call's arguments. A Python number in arithmetic becomes a tensor now, instead of on every repeat."""
+    if call.name.removesuffix("_") not in ARITHMETIC or len(call.args) != 2:
+        return call.args
+    left, right = call.args
+    if isinstance(left, th.Tensor) and left.dtype == th.float32 and isinstance(right, int | float):
+        return left, th.tensor(right, dtype=th.float32)
+    return call.args
 
 
 def _without_denormals(kernel: Kernel) -> None:
@@ -85,46 +83,18 @@ def _without_denormals(kernel: Kernel) -> None:
         th.set_flush_denormal(was_flushing)
 
 
-def _storing(compute: Callable[[], Any], outputs: list[Any], may_move: bool) -> Kernel:
-    """For operations that always allocate their results."""
-    if any(output is not None and output.nbytes >= TAKE_OVER_BYTES for output in outputs):
-        _keep_freed_memory()
-    may_move = may_move and hasattr(th.UntypedStorage, "_swap_data_ptr_")
-    targets = [
-        (
-            number,
-            output,
-            output.stride(),
-            output.untyped_storage() if may_move and output.nbytes >= TAKE_OVER_BYTES else None,
-        )
-        for number, output in enumerate(outputs)
-        if output is not None
-    ]
-
-    def kernel() -> None:
-        results = compute()
-        for number, output, stride, storage in targets:
-            result = results if isinstance(results, th.Tensor) else results[number]
-            if storage is not None and result.stride() == stride:
-                storage._swap_data_ptr_(result.untyped_storage())
-            else:
-                output.copy_(result)
-
-    return kernel
-
-
-@cache
-def _keep_freed_memory() -> None:
-    """glibc returns freed memory to the system, to fault it in again on the next call, unless it has seen a
-    larger block freed.
-    """
-    th.empty(30 << 20, dtype=th.uint8)
+def _copying(source: th.Tensor, target: th.Tensor) -> Kernel:
+    if not _interleaves_planes(source, target):
+        return partial(target.copy_, source)
+    all_planes = [list(planes) for planes in source.numpy()]
+    all_pixels = list(target.permute(0, 2, 3, 1).numpy())
+    return lambda: list(map(cv2.merge, all_planes, all_pixels))
 
 
 def _interleaves_planes(source: th.Tensor, target: th.Tensor) -> bool:
     """Whether this copy makes images channels-last, which OpenCV does several times faster."""
     return (
-        source.dtype == th.uint8
+        source.dtype == target.dtype == th.uint8
         and source.ndim == 4
         and 1 < source.shape[1] <= 4
         and source.is_contiguous()
@@ -132,46 +102,63 @@ def _interleaves_planes(source: th.Tensor, target: th.Tensor) -> bool:
     )
 
 
+def _storing(compute: Callable[[], Any], outputs: list[Any], needed: list[bool]) -> Kernel:
+    """For an operation that always allocates its results."""
+    stores = [(number, _store_in(output)) for number, output in enumerate(outputs) if needed[number]]
+    if len(outputs) == 1 and stores:
+        store_only = stores[0][1]
+        return lambda: store_only(compute())
+
+    def kernel() -> None:
+        results = compute()
+        for number, store in stores:
+            store(results[number])
+
+    return kernel
+
+
+def _store_in(output: th.Tensor) -> Callable[[th.Tensor], object]:
+    """A function that gives ``output`` the values of a new tensor, by taking over its memory where it can."""
+    storage = output.untyped_storage()
+    strides = output.stride()
+    if output.nbytes >= LARGE_BYTES:
+        _keep_freed_memory()
+    if storage.nbytes() != output.nbytes or not hasattr(storage, "_swap_data_ptr_"):
+        return output.copy_
+
+    def store(result: th.Tensor) -> None:
+        # A storage stops being resizable once a NumPy array points into it.
+        if storage.resizable() and result.stride() == strides:
+            storage._swap_data_ptr_(result.untyped_storage())
+        else:
+            output.copy_(result)
+
+    return store
+
+
 @cache
-def _out_variant(op: OpOverload) -> tuple[OpOverload | None, list[str]]:
-    """The overload of ``op`` that takes its outputs as arguments, and their names."""
+def _keep_freed_memory() -> None:
+    """Once glibc has seen a larger block freed, it keeps smaller ones instead of faulting them in on every call."""
+    th.empty(30 << 20, dtype=th.uint8)
+
+
+@cache
+def _out_variant(operation: OpOverload) -> OpOverload | None:
+    """The overload that writes its results straight into given tensors. A generated one would only copy them."""
+    is_factory = any(parameter.name == "pin_memory" for parameter in operation._schema.arguments)
+    ignored = TENSOR_OPTIONS if is_factory else ()
 
     def inputs(overload: OpOverload) -> list[tuple[str, str]]:
-        tensor_options = ("dtype", "layout", "device", "pin_memory") if _is_factory(op) else ()
-        arguments = overload._schema.arguments
-        return [(one.name, str(one.type)) for one in arguments if not one.is_out and one.name not in tensor_options]
+        parameters = overload._schema.arguments
+        return [(one.name, str(one.type)) for one in parameters if not one.is_out and one.name not in ignored]
 
-    for name in op.overloadpacket.overloads():
-        overload = getattr(op.overloadpacket, name)
-        outs = [argument for argument in overload._schema.arguments if argument.is_out]
-        if outs and all(str(out.type) == "Tensor" for out in outs) and inputs(overload) == inputs(op):
-            return overload, [out.name for out in outs]
-    return None, []
-
-
-def _is_factory(op: OpOverload) -> bool:
-    return any(argument.name == "pin_memory" for argument in op._schema.arguments)
-
-
-def _suits_onednn(*operands: th.Tensor) -> bool:
-    *bias, left, right = operands
-    sides = (*left.shape, right.shape[1])
-    return (
-        left.dtype == th.float32
-        and all(vector.ndim == 1 for vector in bias)
-        and min(sides) >= ONEDNN_MIN_SIDE
-        and sides[0] * sides[1] * sides[2] >= ONEDNN_MIN_PRODUCTS
-        and _blas_ignores_avx512()
-    )
-
-
-@cache
-def _blas_ignores_avx512() -> bool:
-    """MKL keeps its AVX-512 kernels for Intel processors. oneDNN uses them on AMD's too."""
-    cpuinfo = Path("/proc/cpuinfo")
-    vendor = cpuinfo.read_text() if cpuinfo.exists() else platform.processor()
-    return (
-        "AuthenticAMD" in vendor
-        and th.backends.cpu.get_cpu_capability() == "AVX512"
-        and th.backends.mkldnn.is_available()
-    )
+    for name in operation.overloadpacket.overloads():
+        overload = getattr(operation.overloadpacket, name)
+        output_types = {str(parameter.type) for parameter in overload._schema.arguments if parameter.is_out}
+        if (
+            output_types == {"Tensor"}
+            and th.Tag.generated not in overload.tags
+            and inputs(overload) == inputs(operation)
+        ):
+            return overload
+    return None

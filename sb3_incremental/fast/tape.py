@@ -1,92 +1,86 @@
 """The CPU's counterpart of a CUDA graph: record a function's ATen calls once, then repeat them."""
 
+from collections import defaultdict
 from collections.abc import Callable
-from typing import Any
+from typing import Generic, TypeVar
 
 import numpy as np
 import torch as th
-from torch._ops import OpOverload
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
-from sb3_incremental.fast.kernels import PRODUCTS, Call, Kernel, bind
+from sb3_incremental.fast.arguments import to_tensor
+from sb3_incremental.fast.kernels import Kernel, bind
+from sb3_incremental.fast.recorder import Call, Recorder, address, addresses, tensors_in
 
-Outputs = tuple[th.Tensor, ...]
+Result = TypeVar("Result")
 
-DEPENDS_ON_VALUES = {th.Tag.data_dependent_output, th.Tag.dynamic_output_shape}
-IGNORES_VALUES = {"ones_like", "zeros_like", "full_like", "new_ones", "new_zeros"}
-UNINITIALISED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
+CPU = th.device("cpu")
+IGNORES_VALUES = {"ones_like", "zeros_like", "full_like", "new_ones", "new_zeros", "new_full"}
 
 
-class Tape:
-    """Calls ``function`` on fixed input tensors: once for real, and from then on by replay.
+class Tape(Generic[Result]):
+    """Runs ``function`` once on copies of ``arrays``, and repeats its calls on the same tensors from then on.
 
-    A replay skips Python and autograd, and has no views to make: they still alias the tensors
-    that they were made from. It overwrites the outputs of the call before.
+    A repeat skips Python and autograd, and has no views to make, since they still alias the tensors that they
+    were made from. It overwrites the result of the call before.
     """
 
-    def __init__(self, function: Callable[[list[th.Tensor]], Outputs], examples: list[np.ndarray]) -> None:
-        self._function = function
-        # In torch's memory, because BLAS rounds differently for different alignments.
-        self._inputs = [th.from_numpy(example.copy()).clone() for example in examples]
-        self._arrays = [tensor.numpy() for tensor in self._inputs]
-        self._outputs: Outputs | None = None
-        self._kernels: list[Kernel] | None = None
+    def __init__(self, function: Callable[[list[th.Tensor]], Result], arrays: list[np.ndarray], max_bytes: int) -> None:
+        inputs = [to_tensor(array, CPU) for array in arrays]
+        self._inputs = [tensor.numpy() for tensor in inputs]
+        with Recorder(inputs, CPU, max_bytes) as recorder:
+            self.first_result = function(inputs)
+        self.repeatable = recorder.repeatable
+        self.n_bytes = recorder.n_bytes
+        self.kernels = _kernels(recorder.calls, addresses(self.first_result)) if self.repeatable else []
 
-    def __call__(self, values: list[np.ndarray]) -> Outputs:
-        for number, array in enumerate(self._arrays):
-            array[...] = values[number]
-        if self._kernels is not None:
-            for kernel in self._kernels:
+    def __call__(self, arrays: list[np.ndarray]) -> Result:
+        for number, array in enumerate(arrays):
+            self._inputs[number][...] = array
+        with th._C._InferenceMode(True):
+            for kernel in self.kernels:
                 kernel()
-        elif self._outputs is None:
-            with _Recorder() as recorder:
-                self._outputs = self._function(self._inputs)
-            if recorder.repeatable:
-                shown = _storages(self._outputs)
-                self._kernels = [bind(call, not shown & _storages(call.outputs)) for call in _varying(recorder.calls)]
-        else:
-            return self._function(self._inputs)
-        return self._outputs  # type: ignore[return-value]
+        return self.first_result
 
 
-class _Recorder(TorchDispatchMode):
-    def __init__(self) -> None:
-        super().__init__()
-        self.calls: list[Call] = []
-        self.repeatable = True
-
-    def __torch_dispatch__(self, op: OpOverload, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
-        if DEPENDS_ON_VALUES & set(op.tags):
-            self.repeatable = False
-        result = op(*args, **(kwargs or {}))
-        if self.repeatable and th.Tag.inplace_view not in op.tags and op.overloadpacket.__name__ not in UNINITIALISED:
-            # Aliases keep today's shapes and strides, and know nothing of autograd.
-            args, kwargs, aliases = tree_map_only(th.Tensor, th.Tensor.detach, (args, kwargs or {}, result))
-            outputs = list(aliases) if isinstance(aliases, tuple | list) else [aliases]
-            is_view = not op._schema.is_mutable and _storages(outputs) <= _storages((args, kwargs))
-            if not is_view:
-                self.calls.append(Call(op, args, kwargs, outputs))
-            if op in PRODUCTS:
-                # Replays may round these differently, and a run must not depend on when it was recorded.
-                bind(self.calls[-1], may_move=False)()
-        return result
+def _kernels(calls: list[Call], returned: set[int]) -> list[Kernel]:
+    calls = _varying(calls)
+    used = returned.union(*(call.reads() for call in calls))
+    needed = [[output is not None and address(output) in used for output in call.outputs] for call in calls]
+    _share_memory(calls, returned)
+    return list(map(bind, calls, needed))
 
 
 def _varying(calls: list[Call]) -> list[Call]:
     """The calls whose results can differ from those of the first run."""
-    overwritten = _storages([call.written() for call in calls])
+    overwritten: set[int] = set().union(*(call.overwrites() for call in calls))
     constants: set[int] = set()
     varying = []
     for call in calls:
-        reads = set() if call.op.overloadpacket.__name__ in IGNORES_VALUES else _storages((call.args, call.kwargs))
-        is_pure = not call.op._schema.is_mutable and th.Tag.nondeterministic_seeded not in call.op.tags
-        if is_pure and reads <= constants and not overwritten & _storages(call.outputs):
-            constants |= _storages(call.outputs)
+        is_pure = not call.is_in_place and th.Tag.nondeterministic_seeded not in call.operation.tags
+        reads_constants = call.name in IGNORES_VALUES or call.reads() <= constants
+        outputs = addresses(call.outputs)
+        if is_pure and reads_constants and overwritten.isdisjoint(outputs):
+            constants |= outputs
         else:
             varying.append(call)
     return varying
 
 
-def _storages(tree: Any) -> set[int]:
-    return {leaf.untyped_storage().data_ptr() for leaf in tree_leaves(tree) if isinstance(leaf, th.Tensor)}
+def _share_memory(calls: list[Call], returned: set[int]) -> None:
+    """Move each intermediate tensor into memory that an earlier one has finished with, and which is still cached."""
+    last_use = {place: number for number, call in enumerate(calls) for place in addresses(call)}
+    free: dict[int, list[th.UntypedStorage]] = defaultdict(list)
+    homes: dict[int, th.UntypedStorage] = {}
+    moves = []
+    for number, call in enumerate(calls):
+        for output in tensors_in(call.outputs):
+            storage = output.untyped_storage()
+            if address(output) not in returned | call.reads() and storage.nbytes():
+                spare = free[storage.nbytes()]
+                homes[address(output)] = spare.pop() if spare else storage
+        moves += [(tensor, homes[address(tensor)]) for tensor in tensors_in(call) if address(tensor) in homes]
+        for place in dict.fromkeys(map(address, tensors_in(call))):
+            if place in homes and last_use[place] == number:
+                free[homes[place].nbytes()].append(homes[place])
+    for tensor, home in moves:
+        tensor.set_(home, tensor.storage_offset(), tensor.shape, tensor.stride())
