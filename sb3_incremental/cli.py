@@ -2,8 +2,10 @@
 
 import gc
 import importlib
+import io
 import os
 import sys
+from collections.abc import Callable
 from types import ModuleType
 
 from sb3_incremental.names import unknown
@@ -31,16 +33,32 @@ def _import_for_good(name: str) -> ModuleType:
         gc.enable()
 
 
+def _never_fail_to_print() -> None:
+    """A console or a pipe in a narrow encoding, such as cp1252, gets an escape for a letter that it lacks."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper) and not stream.encoding.lower().startswith("utf"):
+            stream.reconfigure(errors="backslashreplace")
+
+
 def main(arguments: list[str] | None = None) -> None:
-    command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
-    if command in ("-h", "--help"):
+    """Run a command. Without ``arguments`` they come from ``sys.argv``, and the process is taken to be ours."""
+    _never_fail_to_print()
+    import_command: Callable[[str], ModuleType] = importlib.import_module
+    if arguments is None:
+        arguments = sys.argv[1:]
+        import_command = _import_for_good
+    if not arguments or arguments[0] in ("-h", "--help"):
         print(USAGE)
         return
+    # As under ``python -m``, users' envs and wrappers may be in the current folder.
+    if "" not in sys.path:
+        sys.path.append("")
+    command, *flags = arguments
     try:
         if command not in COMMANDS:
             raise unknown("command", command, COMMANDS)
-        owns_process = arguments is None
-        (_import_for_good if owns_process else importlib.import_module)(COMMANDS[command][0]).main(rest)
+        module_name, _ = COMMANDS[command]
+        import_command(module_name).main(flags)
     except KeyboardInterrupt:
         sys.exit(130)
     except (ValueError, MemoryError, OSError, FloatingPointError) as error:

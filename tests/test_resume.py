@@ -113,15 +113,15 @@ def test_a_signal_leaves_a_checkpoint_that_loses_nothing(algo, number, env, extr
 
 
 def test_a_full_disk_leaves_the_last_checkpoint_whole(monkeypatch):
-    flags, folder, write = command("dae_dqn", GROWING), Path("logs/dae_dqn/CartPole-v1_1"), checkpoints._write
+    flags, folder, write = command("dae_dqn", GROWING), Path("logs/dae_dqn/CartPole-v1_1"), checkpoints._flush
 
-    def fill_the_disk(path, content):
+    def fill_the_disk(path):
         if checkpoint_step(folder) >= 1000:
             raise OSError("No space left on device")
-        write(path, content)
+        write(path)
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit, match="No space"):
-        patch.setattr(checkpoints, "_write", fill_the_disk)
+        patch.setattr(checkpoints, "_flush", fill_the_disk)
         run(*flags, "--checkpoint-freq", 1000)
     assert [path.name for path in (folder / "checkpoints").iterdir()] == ["1000"]
     run("train", "--resume", folder)

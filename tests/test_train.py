@@ -134,7 +134,7 @@ def test_a_mistake_gets_one_line_and_leaves_no_run(flags, message):
 
 
 def test_two_runs_never_share_a_folder():
-    assert [claim_folder(Path("logs/env_1")).name for _ in range(3)] == ["env_1", "env_2", "env_3"]
+    assert [claim_folder(Path("logs"), "env").name for _ in range(3)] == ["env_1", "env_2", "env_3"]
 
 
 def test_an_unmodified_zoo_takes_our_algorithms_and_keeps_its_own():

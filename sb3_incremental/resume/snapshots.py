@@ -1,19 +1,16 @@
 """Saving and restoring the state of envs, in this process or in a SubprocVecEnv's."""
 
-import multiprocessing
+import io
 import pickle
-import signal
 from collections.abc import Iterator
-from contextlib import ExitStack
 from typing import Any
 
 import cloudpickle
 import gymnasium as gym
-from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.monitor import Monitor, ResultsWriter
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize
 
 from sb3_incremental.envs.stages import envs_have, vec_layers
-from sb3_incremental.overriding import overriding
 
 #: The attributes in which SB3's vector wrappers keep their state.
 WRAPPER_STATE = {
@@ -23,32 +20,53 @@ WRAPPER_STATE = {
 
 
 class Snapshot(gym.Wrapper):
-    """The outermost wrapper of a training env. It pickles all that is inside it."""
+    """The outermost wrapper of a training env. It pickles all that is inside it.
 
-    def __init__(self, env: gym.Env) -> None:
-        super().__init__(env)
-        if multiprocessing.current_process().daemon:
-            # Ctrl-C reaches a SubprocVecEnv's workers too. They must outlive it for the last checkpoint.
-            signal.signal(signal.SIGINT, signal.SIG_IGN)
+    A user's env may refuse that with any error, on the way out or on the way in. Its episode then starts again.
+    """
 
     def take_snapshot(self) -> bytes | None:
         """None if the env's state cannot be saved."""
         # EzPickle, which Atari, Box2D and MuJoCo use, keeps only the constructor's arguments.
         if isinstance(self.unwrapped, gym.utils.EzPickle):
             return None
-        with ExitStack() as stack:
-            for monitor in _monitors(self.env):
-                stack.enter_context(overriding(monitor, results_writer=None))
-            try:
-                return cloudpickle.dumps(self.env)
-            except (TypeError, ValueError, pickle.PicklingError):
-                return None
+        file = io.BytesIO()
+        try:
+            _EnvPickler(file).dump(self.env)
+        except Exception:
+            return None
+        return file.getvalue()
 
-    def restore_snapshot(self, snapshot: bytes) -> None:
-        restored = pickle.loads(snapshot)
+    def restore_snapshot(self, snapshot: bytes) -> bool:
+        try:
+            restored = pickle.loads(snapshot)
+        except Exception:
+            return False
         for monitor, fresh in zip(_monitors(restored), _monitors(self.env), strict=True):
-            monitor.results_writer, monitor.t_start = fresh.results_writer, fresh.t_start
+            monitor.results_writer = fresh.results_writer
+            monitor.t_start = fresh.t_start
         self.env = restored
+        return True
+
+
+class _EnvPickler(cloudpickle.Pickler):
+    def reducer_override(self, obj: Any) -> Any:
+        kind = type(obj)
+        if kind is ResultsWriter:
+            # It holds an open file, and the resumed run has its own.
+            return type(None), ()
+        if issubclass(kind, gym.Env) and hasattr(kind, "__getattr__") and not hasattr(kind, "__setstate__"):
+            # Unpickling asks the still empty object for __setstate__, which a forwarding __getattr__ does for ever.
+            return _empty, (kind,), vars(obj), None, None, _fill
+        return super().reducer_override(obj)
+
+
+def _empty(kind: type) -> Any:
+    return object.__new__(kind)
+
+
+def _fill(env: gym.Env, attributes: dict[str, Any]) -> None:
+    vars(env).update(attributes)
 
 
 def _monitors(env: gym.Env) -> Iterator[Monitor]:
@@ -59,24 +77,26 @@ def _monitors(env: gym.Env) -> Iterator[Monitor]:
 
 
 def take_snapshots(env: VecEnv) -> dict[str, Any]:
-    wrappers = [
-        {name: getattr(layer, name) for name in WRAPPER_STATE.get(type(layer), ()) if name in vars(layer)}
-        for layer in vec_layers(env)
-    ]
-    return {
-        "envs": env.env_method("take_snapshot") if envs_have(env, "take_snapshot") else [None],
-        "wrappers": wrappers,
-    }
+    wrappers = []
+    for layer in vec_layers(env):
+        names = WRAPPER_STATE.get(type(layer), ())
+        wrappers.append({name: value for name, value in vars(layer).items() if name in names})
+    envs = env.env_method("take_snapshot") if envs_have(env, "take_snapshot") else [None]
+    return {"envs": envs, "wrappers": wrappers}
 
 
 def restore_snapshots(env: VecEnv, saved: dict[str, Any]) -> bool:
     """Returns whether the episodes under way were restored too. Normalisation statistics always are."""
-    for layer, state in zip(vec_layers(env), saved["wrappers"], strict=True):
+    # Layers that hold no state may come and go between releases.
+    layers = [layer for layer in vec_layers(env) if type(layer) in WRAPPER_STATE]
+    for layer, state in zip(layers, filter(None, saved["wrappers"]), strict=True):
         vars(layer).update(state)
     if None in saved["envs"]:
         return False
     for index, snapshot in enumerate(saved["envs"]):
-        env.env_method("restore_snapshot", snapshot, indices=index)
+        (is_restored,) = env.env_method("restore_snapshot", snapshot, indices=index)
+        if not is_restored:
+            return False
     # Seeds that wait for a first reset would restart the restored generators at the next growth.
     env.unwrapped._reset_seeds()
     return True

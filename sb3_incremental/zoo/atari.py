@@ -167,24 +167,3 @@ def _with_wrapper_kwargs(rules: Rules, wrapper_kwargs: dict[str, Any], env_kwarg
             )
         changes["repeat_action_probability"] = stickiness
     return replace(rules, **changes)
-
-
-# The two functions below serve the manager until it calls atari_env.
-def without_second_wrapper(env_id: str, hyperparams: dict[str, Any]) -> dict[str, Any]:
-    if env_id != "IncrementalAtari-v0":
-        return hyperparams
-    inner, arguments, outer = _split_at_atari_wrapper(hyperparams.get("env_wrapper"))
-    return hyperparams if arguments is None else hyperparams | {"env_wrapper": inner + outer or None}
-
-
-def fast_atari_env(
-    env_id: str, hyperparams: dict[str, Any], env_kwargs: dict[str, Any], **options: Any
-) -> VecEnv | None:
-    from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecTransposeImage
-
-    def vectorize(makers: list[EnvMaker]) -> VecEnv:
-        return VecTransposeImage(VecFrameStack(DummyVecEnv(makers), hyperparams.get("frame_stack") or 1))
-
-    if any(hyperparams.get(key) for key in VECTOR_KEYS):
-        return None
-    return atari_env(env_id, hyperparams, env_kwargs, vectorize=vectorize, **options)

@@ -1,106 +1,121 @@
-"""``sb3-incremental train``: the RL Zoo's own command, run with our experiment manager."""
+"""``sb3-incremental train``."""
 
-import argparse
-import glob
+import secrets
 import sys
-from functools import partial
-from pathlib import Path
+from dataclasses import replace
+from pprint import pformat
 from typing import Any
 
-import rl_zoo3.train
-import yaml
-from huggingface_sb3 import EnvironmentName
-from rl_zoo3.utils import ALGOS, get_latest_run_id
+import torch as th
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
-from sb3_incremental.overriding import overriding
 from sb3_incremental.resume.checkpoints import Checkpoint, latest_checkpoint
-from sb3_incremental.zoo.algorithms import ALGORITHMS
-from sb3_incremental.zoo.flags import check_task, task_parser
-from sb3_incremental.zoo.manager import GrowthManager
+from sb3_incremental.zoo.algorithms import ALL_ALGORITHMS, algorithm_name
+from sb3_incremental.zoo.checks import check_env_kwargs
+from sb3_incremental.zoo.folders import RunFolder, lock_folder
+from sb3_incremental.zoo.job import Job, run_of
+from sb3_incremental.zoo.registry import find_env, import_packages
+from sb3_incremental.zoo.resuming import check_same_run, named_run, resumed_options, run_of_command
+from sb3_incremental.zoo.run import Run
 from sb3_incremental.zoo.summary import read_summary
-
-# The flags that a resumed run takes from its args.yml. Its hyperparameters are in its config.yml.
-RESUMED_FLAGS = (
-    *("algo", "env", "seed", "eval_freq", "eval_episodes", "n_eval_envs", "save_freq", "checkpoint_freq"),
-    *("tensorboard_log", "log_interval", "num_threads", "vec_env", "device"),
-)
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = task_parser("train", "The RL Zoo's flags follow.")
-    add = parser.add_argument
-    add(
-        "--resume",
-        nargs="?",
-        const="",
-        metavar="RUN",
-        help="go on from the last checkpoint of RUN; by default, of this command's latest run",
-    )
-    add("--checkpoint-freq", type=int, metavar="STEPS", help="by default about every minute; 0 for none")
-    add("--expand", action="store_true", help="grow the --trained-agent to this env")
-    add("-f", "--log-folder", default="logs")
-    return parser
+from sb3_incremental.zoo.train_options import TrainOptions, check_combination, train_parser
 
 
 def main(arguments: list[str]) -> None:
-    if {"-optimize", "--optimize-hyperparameters"} & set(arguments):
-        raise ValueError("Tuning has its own command, with the same flags: sb3-incremental tune")
-    parser = _parser()
-    if {"-h", "--help"} & set(arguments):
-        parser.print_help()
-    own, rest = parser.parse_known_args(arguments)
-    checkpoint, saved = None, {}
-    if own.resume is not None:
-        run = Path(own.resume) if own.resume else _latest_run(check_task(own))
-        if (read_summary(run) or {}).get("finished"):
-            print(f"{run} has finished, so there is nothing to resume.")
-            return
-        if path := latest_checkpoint(run):
-            checkpoint, saved = Checkpoint(path), yaml.unsafe_load(next(run.glob("*/args.yml")).read_text())
-            own, rest = parser.parse_known_args([*_as_flags(saved), *_overridable(rest)])
-            print(f"Resuming {run} from step {int(path.name):,}")
-        elif own.resume:
-            raise ValueError(f"{run} has no checkpoint. Give the folder of a run, such as logs/dae_dqn/CartPole-v1_1.")
-    check_task(own)
-    if own.expand and not {"-i", "--trained-agent"} & {flag.partition("=")[0] for flag in rest}:
-        raise ValueError("--expand needs an agent to grow. Name one with --trained-agent.")
-    # A bar is for a terminal. In a log file the zoo's tables show the progress.
-    bar = ["--progress", "--verbose", "0"] if sys.stdout.isatty() else []
-    manager = partial(
-        GrowthManager, checkpoint=checkpoint, checkpoint_freq=own.checkpoint_freq, expand=own.expand, resumed_args=saved
-    )
-    ALGOS.update(ALGORITHMS)
-    packages = ["--gym-packages", *own.gym_packages] if own.gym_packages else []
-    argv = [
-        "sb3-incremental train",
-        *bar,
-        *rest,
-        *packages,
-        "--algo",
-        own.algo,
-        "--env",
-        own.env,
-        f"--log-folder={own.log_folder}",
-    ]
-    with overriding(sys, argv=argv), overriding(rl_zoo3.train, ExperimentManager=manager, ALGOS=ALGORITHMS):
-        rl_zoo3.train.train()
+    typed = vars(train_parser().parse_args(arguments))
+    resume = typed.pop("resume", None)
+    dry_run = typed.pop("dry_run", False)
+    if "algo" in typed:
+        typed["algo"] = algorithm_name(typed["algo"])
+    if resume:
+        folder = named_run(resume)
+        _prepare(resumed_options(folder, typed))
+        check_same_run(folder, typed)
+        _resume(folder, typed, dry_run)
+        return
+    check_combination(typed)
+    options = _with_trained_agents_task(TrainOptions(**typed), typed)
+    _prepare(options)
+    earlier = None if resume is None else run_of_command(options, typed)
+    if earlier is not None and _has_begun(earlier):
+        _resume(earlier, typed, dry_run)
+    else:
+        _start(_for_console(options, typed), ["sb3-incremental", "train", *arguments], dry_run)
 
 
-def _latest_run(task: argparse.Namespace) -> Path:
-    folder, name = Path(task.log_folder) / task.algo, EnvironmentName(task.env)
-    return folder / f"{name}_{get_latest_run_id(glob.escape(str(folder)), name)}"
+def _with_trained_agents_task(options: TrainOptions, typed: dict[str, Any]) -> TrainOptions:
+    """A trained agent stays with its algorithm and its env, unless the command names others."""
+    saved = options.saved_agent()
+    if saved is None:
+        return options
+    if "algo" not in typed:
+        options = replace(options, algo=saved.algo)
+    if "env" not in typed and "env" in saved.flags:
+        options = replace(options, env=saved.flags["env"])
+    if "gym_packages" not in typed and options.env == saved.flags.get("env"):
+        options = replace(options, gym_packages=saved.flags["gym_packages"])
+    return options
 
 
-def _as_flags(saved: dict[str, Any]) -> list[str]:
-    flags = [f"--{name.replace('_', '-')}={saved[name]}" for name in RESUMED_FLAGS if saved[name] is not None]
-    packages = ["--gym-packages", *saved["gym_packages"]] if saved["gym_packages"] else []
-    return flags + packages + ["--save-replay-buffer"] * saved["save_replay_buffer"]
+def _prepare(options: TrainOptions) -> None:
+    import_packages(options.gym_packages)
+    find_env(options.env)
+    check_env_kwargs(options.env, options.eval_env_kwargs or {})
+    if options.save_replay_buffer and not issubclass(ALL_ALGORITHMS[options.algo], OffPolicyAlgorithm):
+        raise ValueError(f"{options.algo} has no replay. Leave out --save-replay-buffer.")
+    if options.num_threads > 0:
+        th.set_num_threads(options.num_threads)
 
 
-def _overridable(flags: list[str]) -> list[str]:
-    """The flags that may differ when a run resumes, since they concern the machine."""
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    for name in ("--device", "--num-threads", "--verbose"):
-        parser.add_argument(name)
-    given = vars(parser.parse_known_args(flags)[0])
-    return [f"--{name.replace('_', '-')}={value}" for name, value in given.items() if value is not None]
+def _for_console(options: TrainOptions, typed: dict[str, Any]) -> TrainOptions:
+    """A bar is for a terminal. In a log file, SB3's tables show the progress."""
+    in_terminal = sys.stdout.isatty()
+    verbose = typed.get("verbose", 0 if in_terminal else 1)
+    return replace(options, verbose=verbose, progress=typed.get("progress", in_terminal))
+
+
+def _has_finished(folder: RunFolder) -> bool:
+    summary = read_summary(folder.path)
+    return summary is not None and summary["finished"]
+
+
+def _has_begun(folder: RunFolder) -> bool:
+    """A run that was killed before its first checkpoint has nothing to go on from."""
+    lock_folder(folder.path).release()
+    return _has_finished(folder) or latest_checkpoint(folder.path) is not None
+
+
+def _start(options: TrainOptions, command: list[str], dry_run: bool) -> None:
+    if options.seed < 0:
+        options = replace(options, seed=secrets.randbelow(2**32))
+    config = options.load_config()
+    if dry_run:
+        with run_of(options, config) as run:
+            _describe(options, run)
+        print("This was a dry run, so nothing was trained or saved.")
+        return
+    job = Job.start(options, config, command)
+    _describe(options, job.run)
+    print(f"Log path: {job.folder.path}")
+    job.train()
+
+
+def _describe(options: TrainOptions, run: Run) -> None:
+    print(f"{options.algo} on {options.env}, with seed {options.seed}")
+    print(pformat(run.config, width=120, compact=True))
+    if options.expand:
+        print(run.growth_report())
+
+
+def _resume(folder: RunFolder, typed: dict[str, Any], dry_run: bool) -> None:
+    if _has_finished(folder):
+        print(f"{folder.path} has finished, so there is nothing to resume.")
+        return
+    if dry_run:
+        print(f"This is a dry run. {folder.path} would resume from step {Checkpoint(folder.path).step:,}.")
+        return
+    options = _for_console(resumed_options(folder, typed), typed)
+    _prepare(options)
+    job = Job.resume(options, folder)
+    print(f"Resuming {folder.path} from step {job.run.model.num_timesteps:,}")
+    job.train()
