@@ -116,7 +116,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(monkeypatch):
     flags, folder, write = command("dae_dqn", GROWING), Path("logs/dae_dqn/CartPole-v1_1"), checkpoints._flush
 
     def fill_the_disk(path):
-        if checkpoint_step(folder) >= 1000:
+        if checkpoint_step(folder) >= 1000 and path.is_file():
             raise OSError("No space left on device")
         write(path)
 

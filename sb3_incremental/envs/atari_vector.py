@@ -97,10 +97,3 @@ class NativeAtariVecEnv(AtariVecEnv):
             dones[index] = terminated or truncated
             infos.append(info)
         return observations, rewards, dones, infos
-
-    def log_games_to(self, filename: str) -> None:
-        from stable_baselines3.common.monitor import ResultsWriter
-
-        writer = ResultsWriter(filename, header={"t_start": self.envs[0].env.t_start})
-        for env in self.envs:
-            env.env.results_writer = writer
