@@ -13,8 +13,8 @@ from sb3_incremental.bounds import check_counts
 from sb3_incremental.exploration.base import Exploration
 from sb3_incremental.fast import Captured, GradientStep
 from sb3_incremental.growth.change import Placement
-from sb3_incremental.growth.layers import NewRows, transplant
-from sb3_incremental.growth.optimizers import grow_optimizer
+from sb3_incremental.growth.layers import NewRows
+from sb3_incremental.growth.surgery import Surgery
 from sb3_incremental.networks.heads import make_head
 
 
@@ -75,10 +75,14 @@ class OnlineModel:
             features, labels = features[count:], labels[count:]
 
     def grown(self, features: Placement, outputs: Placement, rows: NewRows, new_weights: str = "safe") -> "OnlineModel":
-        """A larger model with the same old outputs. Examples that still wait for a batch are dropped."""
+        """A model of the new size with the same old outputs. Examples that still wait for a batch are dropped."""
         new = OnlineModel(features.size, outputs.size, self._loss, self._label, **self._options)
-        moves = transplant(self.network, new.network, new.network, features, outputs, rows, new_weights=new_weights)
-        new._use(grow_optimizer(self.optimizer, self.network, new.network, moves))
+        surgery = Surgery(new_weights)
+        surgery.stack(self.network, new.network, features, outputs, rows)
+        if features.means is not None:
+            for fold in surgery.folds:
+                fold.set_means(th.as_tensor(features.means))
+        new._use(surgery.optimizer(self.optimizer, new.network.parameters()))
         return new
 
     def state_dict(self) -> dict[str, Any]:

@@ -38,6 +38,4 @@ class UCB(Exploration, name="ucb"):
 
     def grow(self, actions: Placement, features: Placement) -> None:
         super().grow(actions, features)
-        counts = np.zeros(actions.size, int)
-        counts[actions.index] = self.counts
-        self.counts = counts.tolist()
+        self.counts = actions.carry(self.counts).tolist()

@@ -22,9 +22,9 @@ from sb3_incremental.growth.vec_envs import vec_layers
 from sb3_incremental.growth.view import View
 from sb3_incremental.spaces import WHOLE, Observation, describe, entries, from_entries, shape_of
 
-# With SB3's defaults, which stand in for settings that an old file does not record.
-OBSERVATION_SETTINGS = {"clip_obs": 10.0, "epsilon": 1e-8}
-REWARD_SETTINGS = {"norm_reward": True, "clip_reward": 10.0, "gamma": 0.99}
+# SB3's, which stand in for settings that an old file does not record.
+DEFAULT_SETTINGS = {"clip_obs": 10.0, "epsilon": 1e-8, "norm_reward": True, "clip_reward": 10.0, "gamma": 0.99}
+OBSERVATION_SETTINGS = ("clip_obs", "epsilon")
 
 
 class Moments(NamedTuple):
@@ -59,12 +59,14 @@ class Normalization:
     :param observations: The statistics of each entry that is normalised.
     :param settings: Its other arguments, apart from ``training``.
     :param stack_axes: If frames are stacked after they are normalised, the axis of that for each entry.
+    :param images: The normalised entries that the env gives as uint8 images, though the model's space has floats.
     """
 
     observations: dict[str, Moments]
     returns: Moments
     settings: dict[str, Any] = field(default_factory=dict)
     stack_axes: dict[str, int] = field(default_factory=dict)
+    images: tuple[str, ...] = ()
 
     @classmethod
     def read(cls, env: VecEnv | None) -> "Normalization | None":
@@ -73,9 +75,10 @@ class Normalization:
         if env is None or normalizer is None:
             return None
         running = entries(normalizer.obs_rms) if normalizer.norm_obs else {}
-        settings = {name: type(default)(getattr(normalizer, name)) for name, default in _all_settings().items()}
+        settings = {name: type(default)(getattr(normalizer, name)) for name, default in DEFAULT_SETTINGS.items()}
         observations = {key: Moments.of(vars(statistics)) for key, statistics in running.items()}
-        return cls(observations, Moments.of(vars(normalizer.ret_rms)), settings, _stack_axes(env))
+        images = tuple(key for key in observations if _was_image(normalizer, key))
+        return cls(observations, Moments.of(vars(normalizer.ret_rms)), settings, _stack_axes(env), images)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -83,24 +86,30 @@ class Normalization:
             "returns": self.returns.to_json(),
             "settings": dict(self.settings),
             "stack_axes": dict(self.stack_axes),
+            "images": list(self.images),
         }
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> "Normalization":
         """The reverse of :meth:`to_json`. It also reads the ``statistics`` of format 1, which have no settings."""
         observations = {key: Moments.of(moments) for key, moments in saved["observations"].items()}
-        settings, stack_axes = dict(saved.get("settings", {})), dict(saved.get("stack_axes", {}))
-        return cls(observations, Moments.of(saved["returns"]), settings, stack_axes)
+        return cls(
+            observations,
+            Moments.of(saved["returns"]),
+            dict(saved.get("settings", {})),
+            dict(saved.get("stack_axes", {})),
+            tuple(saved.get("images", ())),
+        )
 
     @property
     def clip(self) -> float:
-        return (OBSERVATION_SETTINGS | self.settings)["clip_obs"]
+        return (DEFAULT_SETTINGS | self.settings)["clip_obs"]
 
     def shift_and_scale(self, key: str, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
         """The entry, of this shape, is normalised as ``(values - shift) / scale`` and then clipped to ±``clip``."""
         moments = self.observations[key]
         shift = moments.mean
-        scale = np.sqrt(moments.var + (OBSERVATION_SETTINGS | self.settings)["epsilon"])
+        scale = np.sqrt(moments.var + (DEFAULT_SETTINGS | self.settings)["epsilon"])
         if key not in self.stack_axes:
             return shift, scale
         axis = self.stack_axes[key]
@@ -218,7 +227,7 @@ class Normalization:
                 newest = growth.new.frames(key)[-1]
                 moments = Moments(*(values.take(newest) for values in moments))
             observations[key] = moments
-        return replace(self, observations=observations, stack_axes=stack_axes)
+        return replace(self, observations=observations, stack_axes=stack_axes, images=(other or self).images)
 
     def _carried(self, growth: Growth, key: str, view: View | None) -> Moments:
         """The statistics of an entry that is kept, for all the frames of the new one."""
@@ -235,8 +244,12 @@ class Normalization:
         return Moments(*carried)
 
 
-def _all_settings() -> dict[str, Any]:
-    return OBSERVATION_SETTINGS | REWARD_SETTINGS
+def _was_image(normalizer: VecNormalize, key: str) -> bool:
+    if key == WHOLE:
+        return is_image_space(normalizer.venv.observation_space)
+    # VecNormalize changes a Dict in place, so the only trace of an image is the bounds that it gave it.
+    space = entries(normalizer.observation_space)[key]
+    return len(space.shape) == 3 and space == spaces.Box(-normalizer.clip_obs, normalizer.clip_obs, space.shape)
 
 
 def _stack_axes(env: VecEnv) -> dict[str, int]:

@@ -2,15 +2,14 @@
 
 import inspect
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import torch as th
-from torch import nn
 from torch.optim import Optimizer
 
-from sb3_incremental.growth.change import Placement
-from sb3_incremental.growth.layers import Moves, widen
+from sb3_incremental.growth.placement import Placement, carry_tensor
 
 # The state entry that holds the optimiser step at which each weight of a tensor was added.
 BORN = "born"
@@ -20,45 +19,65 @@ STEP_SCALES = {"exp_avg_sq", "square_avg", "sum", "exp_inf", "acc_delta", "step_
 MATURITY_TOLERANCE = 0.1
 
 
-def grow_optimizer(old: Optimizer, old_network: nn.Module, new_network: nn.Module, moves: Moves) -> Optimizer:
-    """An optimiser like ``old`` for ``new_network``. Each old weight keeps its state."""
-    old_parameters = dict(old_network.named_parameters())
+class Move(NamedTuple):
+    """The old tensor that a new one was filled from, and the placement along each axis that changed."""
+
+    source: th.Tensor
+    axes: Mapping[int, Placement]
+
+
+def grow_optimizer(old, old_network, new_network, moves):  # type: ignore[no-untyped-def]
+    """Until the callers have moved to ``Surgery.optimizer``."""
+    before = dict(old_network.named_parameters())
+    by_tensor = {new: Move(before[name], moves[name]) for name, new in new_network.named_parameters() if name in before}
+    return carried_optimizer(old, new_network.parameters(), by_tensor, True)
+
+
+def carried_optimizer(
+    old: Optimizer, parameters: Iterable[th.Tensor], moves: Mapping[th.Tensor, Move], corrects_young: bool
+) -> Optimizer:
+    """An optimiser like ``old`` for these parameters. Each old weight keeps its group and its state."""
     group_of = {parameter: number for number, group in enumerate(old.param_groups) for parameter in group["params"]}
     groups = [{**group, "params": []} for group in old.param_groups]
+    counts_ages = corrects_young and isinstance(old, th.optim.Adam)
     states = {}
-    for name, parameter in new_network.named_parameters():
-        before = old_parameters.get(name)
-        if before is None:
+    for parameter in parameters:
+        if parameter not in moves:
             groups[0]["params"].append(parameter)
-        elif before in group_of:
-            groups[group_of[before]]["params"].append(parameter)
-            state = dict(old.state.get(before, {}))
-            for axis, placement in moves[name].items() if state else ():
-                state = _widen_state(state, before.ndim, axis, placement, isinstance(old, th.optim.Adam))
-            states[parameter] = state
+            continue
+        source, axes = moves[parameter]
+        if source not in group_of:
+            continue
+        groups[group_of[source]]["params"].append(parameter)
+        if old.state.get(source):
+            states[parameter] = {name: _copied(value) for name, value in old.state[source].items()}
+            for axis, placement in axes.items():
+                states[parameter] = _carried_state(states[parameter], source.ndim, axis, placement, counts_ages)
     accepted = inspect.signature(type(old)).parameters
     new = type(old)(groups, **{name: value for name, value in old.defaults.items() if name in accepted})
-    new.state.update({parameter: state for parameter, state in states.items() if state})
+    new.state.update(states)
     return new
 
 
-def _widen_state(state: dict, ndim: int, axis: int, placement: Placement, is_adam: bool) -> dict:
-    grown = dict(state)
+def _copied(value: Any) -> Any:
+    return value.clone() if isinstance(value, th.Tensor) else value
+
+
+def _carried_state(state: dict[str, Any], ndim: int, axis: int, placement: Placement, counts_ages: bool) -> dict:
+    carried = dict(state)
     for name, value in state.items():
-        if (
-            name != BORN
-            and isinstance(value, th.Tensor)
-            and value.ndim == ndim
-            and value.shape[axis] == len(placement.index)
-        ):
-            is_scale = name in STEP_SCALES and not is_adam
-            grown[name] = widen(value, axis, placement, value.mean(dim=axis, keepdim=True) if is_scale else 0.0)
-    if is_adam and (BORN in state or len(placement.added)):
+        is_per_weight = isinstance(value, th.Tensor) and value.ndim == ndim and value.shape[axis] == placement.old_size
+        if name == BORN or not is_per_weight:
+            continue
+        starts_at_mean = name in STEP_SCALES and not counts_ages
+        fill = value.mean(dim=axis, keepdim=True) if starts_at_mean else 0.0
+        carried[name] = carry_tensor(value, axis, placement, fill)
+    if counts_ages and (BORN in state or len(placement.added)):
         # Kept as small as broadcasting allows: one number for each row, or each column.
         born = state.get(BORN, state["exp_avg"].new_zeros([1] * ndim))
-        born = born.expand([len(placement.index) if dim == axis else -1 for dim in range(ndim)])
-        grown[BORN] = widen(born, axis, placement, float(state["step"]))
-    return grown
+        born = born.expand([placement.old_size if dim == axis else -1 for dim in range(ndim)])
+        carried[BORN] = carry_tensor(born, axis, placement, float(state["step"]))
+    return carried
 
 
 class YoungWeights:

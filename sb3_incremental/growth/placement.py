@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import torch as th
 from numpy.typing import ArrayLike
 
 
@@ -13,10 +14,13 @@ class Placement:
 
     A retired item has the index ``size``. That is out of range, so code that does not expect retirement
     raises an ``IndexError`` instead of writing to a wrong place. :meth:`carry` follows any change.
+
+    :param means: What each old item held on average, if the items are features and some retire.
     """
 
     index: np.ndarray
     size: int
+    means: np.ndarray | None = None
 
     @classmethod
     def same(cls, size: int) -> "Placement":
@@ -96,3 +100,18 @@ def grid(axes: list[Placement]) -> Placement:
     kept = old[np.ix_(*(axis.kept for axis in axes))]
     places = new[np.ix_(*(axis.places for axis in axes))]
     return Placement.of(old.size, new.size, np.ravel(kept), np.ravel(places))
+
+
+def joined(first: Placement, second: Placement) -> Placement:
+    """The placement of two rows, one after the other."""
+    kept = np.concatenate([first.kept, first.old_size + second.kept])
+    places = np.concatenate([first.places, first.size + second.places])
+    return Placement.of(first.old_size + second.old_size, first.size + second.size, kept, places)
+
+
+def carry_tensor(old: th.Tensor, axis: int, placement: Placement, fill: th.Tensor | float = 0.0) -> th.Tensor:
+    """:meth:`Placement.carry` for a tensor."""
+    shape = (*old.shape[:axis], placement.size, *old.shape[axis + 1 :])
+    kept = old.index_select(axis, th.as_tensor(placement.kept, device=old.device))
+    filled = old.new_empty(shape).copy_(th.as_tensor(fill))
+    return filled.index_copy_(axis, th.as_tensor(placement.places, device=old.device), kept)
