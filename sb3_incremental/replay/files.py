@@ -14,7 +14,7 @@ from sb3_incremental.replay.adapter import as_replay
 from sb3_incremental.replay.buffer import IncrementalReplayBuffer
 from sb3_incremental.replay.filling import fill, rearranged
 from sb3_incremental.replay.identity import Identity, check_identity, check_shapes, shapes_of
-from sb3_incremental.replay.layout import plan_layout
+from sb3_incremental.replay.layout import plan_layout, whole_transitions
 
 #: SB3's buffers whose work ours does.
 REPLACED_BUFFERS = (ReplayBuffer, DictReplayBuffer, NStepReplayBuffer)
@@ -61,15 +61,16 @@ def read_buffer(
 
     replay = as_replay(stored)
     old_rows = replay.n_old // stored.n_envs
+    kept = whole_transitions(stored)
     if type(stored) in (*REPLACED_BUFFERS, IncrementalReplayBuffer):
         buffer = make_empty()
-        fill(buffer, stored, plan_layout(stored, old_rows, buffer.buffer_size, buffer.n_envs))
+        fill(buffer, stored, plan_layout(stored, old_rows, buffer.buffer_size, buffer.n_envs, kept))
         buffer.padded = replay.padded
         return buffer
     rows = max(buffer_size // n_envs, 1)
     if (rows, n_envs) == (stored.buffer_size, stored.n_envs):
         return stored
-    return rearranged(stored, plan_layout(stored, old_rows, rows, n_envs))
+    return rearranged(stored, plan_layout(stored, old_rows, rows, n_envs, kept))
 
 
 def _read_pickle(

@@ -10,7 +10,7 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.preprocessing import get_action_dim, get_obs_shape
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_incremental.growth.change import Growth, GrowthError, SpaceChange
+from sb3_incremental.growth.change import Growth, GrowthError
 from sb3_incremental.replay.arrays import flat_actions, frame_stack_of, is_ours, pairs
 from sb3_incremental.replay.entry_copy import EntryCopy
 from sb3_incremental.replay.filling import fill, shallow_copy
@@ -50,7 +50,7 @@ def grown_buffer(
     }
     _check_room(new, old, layout, copies)
     fill(new, old, layout, copies)
-    if growth.action_change.changes or isinstance(env.action_space, spaces.Box):
+    if growth.action_change.changes:
         new.actions = _carried_column(new.actions, _carry_actions(growth, new.actions[: layout.filled]))
     if is_ours(new) and new.next_masks is not None and growth.actions.changes:
         # Nobody knows whether a new action would have been legal in an old state, so it stays out of those targets.
@@ -75,10 +75,7 @@ def _still_possible(old: ReplayBuffer, growth: Growth) -> np.ndarray:
     """Which transitions hold neither a retired action nor a retired value of a Discrete entry, by row and env."""
     filled = old.size()
     kept = np.ones((filled, old.n_envs), bool)
-    if isinstance(old.action_space, spaces.Box):
-        scaled = _carry_scaled_actions(growth.action_change, old.actions[:filled])
-        kept &= (np.abs(scaled) <= 1 + 1e-5).all(axis=-1)
-    elif len(growth.actions.retired):
+    if not isinstance(old.action_space, spaces.Box) and len(growth.actions.retired):
         kept &= ~np.isin(flat_actions(old.action_space, old.actions[:filled]), growth.actions.retired)
     for key, change in growth.entries.items():
         if isinstance(change.old, spaces.Discrete) and len(change.elements.retired):
@@ -92,22 +89,13 @@ def _still_possible(old: ReplayBuffer, growth: Growth) -> np.ndarray:
 
 def _carry_actions(growth: Growth, actions: np.ndarray) -> np.ndarray:
     change = growth.action_change
-    if isinstance(change.old, spaces.Box):
-        return _carry_scaled_actions(change, actions)
+    if isinstance(change.new, spaces.Box):
+        # SB3 stores continuous actions on a scale from -1 to 1. A new one was at rest: as near 0 as it can be.
+        low, high = change.new.low.ravel(), change.new.high.ravel()
+        resting = 2 * (np.clip(0, low, high) - low) / (high - low) - 1
+        return change.elements.carry(actions, axis=-1, fill=resting)
     indices = growth.actions.index[flat_actions(change.old, actions)]
     return env_actions(change.new, indices).reshape(*indices.shape, get_action_dim(change.new))
-
-
-def _carry_scaled_actions(change: SpaceChange, scaled: np.ndarray) -> np.ndarray:
-    """SB3 stores continuous actions on a scale from -1 to 1. They keep their size in the env's units."""
-    old, new = change.old, change.new
-    assert isinstance(old, spaces.Box) and isinstance(new, spaces.Box)
-    if not change.changes and old == new:
-        return scaled
-    actions = old.low.ravel() + (scaled + 1) / 2 * (old.high - old.low).ravel()
-    low, high = new.low.ravel(), new.high.ravel()
-    carried = change.elements.carry(actions, axis=-1, fill=np.clip(0, low, high))
-    return 2 * (carried - low) / (high - low) - 1
 
 
 def _carried_column(column: np.ndarray, filled_rows: np.ndarray) -> np.ndarray:

@@ -40,22 +40,18 @@ class Layout:
         return at_slots(array, (slots + rows_later * old_envs) % (old_rows * old_envs))
 
 
-def plan_layout(old: ReplayBuffer, old_rows: int, rows: int, n_envs: int, kept: np.ndarray | None = None) -> Layout:
+def plan_layout(old: ReplayBuffer, old_rows: int, rows: int, n_envs: int, kept: np.ndarray) -> Layout:
     """Lay the newest transitions of a buffer out in a ring of ``(rows, n_envs)``.
 
     :param old_rows: How many of its rows are from before the last growth. These stay apart from the others.
-    :param kept: Whether to keep each of its filled slots, by row and env. By default, all.
+    :param kept: Whether to keep each of its filled slots, by row and env.
     """
-    if kept is None:
-        kept = np.ones((old.size(), old.n_envs), bool)
     if (rows, n_envs) == (old.buffer_size, old.n_envs) and kept.all():
         return Layout(rows, n_envs, old.size(), old.pos, old_rows)
+    kept = kept & whole_transitions(old)
     by_age = rows_by_age(old)
     slots = by_age[:, None] * old.n_envs + np.arange(old.n_envs)
     kept = kept[by_age]
-    if old.optimize_memory_usage and old.full:
-        # The oldest observation has made way for the newest next observation.
-        kept[0] = False
     ended = old.dones[by_age] != 0
 
     new_part, new_cuts, new_lost = _lay_out(slots[old_rows:], kept[old_rows:], ended[old_rows:], rows, n_envs)
@@ -65,6 +61,15 @@ def plan_layout(old: ReplayBuffer, old_rows: int, rows: int, n_envs: int, kept: 
     cuts = np.concatenate([old_cuts, new_cuts])
     filled = len(sources)
     return Layout(rows, n_envs, filled, filled % rows, len(old_part), sources, cuts, old_lost + new_lost)
+
+
+def whole_transitions(buffer: ReplayBuffer) -> np.ndarray:
+    """Which filled slots hold a transition, by row and env."""
+    whole = np.ones((buffer.size(), buffer.n_envs), bool)
+    if buffer.optimize_memory_usage and buffer.full:
+        # The oldest observation has made way for the newest next observation.
+        whole[buffer.pos] = False
+    return whole
 
 
 def _lay_out(
