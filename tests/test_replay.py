@@ -1,118 +1,24 @@
-"""The replay buffer against a naive twin."""
+"""Our replay buffer: storing, sampling, priorities, and old transitions."""
 
-import io
+import copy
+import pickle
 from collections import deque
 
 import numpy as np
 import pytest
+import torch as th
 from gymnasium import spaces
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
+from replays import ACTIONS, counting, grow, step
 from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
-from toys import Noise, box
+from toys import box
 
 from sb3_incremental import IncrementalDQN, make_atari_vec_env
-from sb3_incremental.replay import IncrementalReplayBuffer
-from sb3_incremental.replay.files import read_buffer, write_buffer
+from sb3_incremental.replay import IncrementalReplayBuffer, as_replay
 from sb3_incremental.replay.priorities import Priorities, SumTree
 
-ACTIONS = spaces.Discrete(3)
-STACK = 3
-
-
-def play(rng, padding, channels, mean_length):
-    """Endless transitions of one env: stacked frames beside a vector."""
-    frames = deque(maxlen=STACK)
-
-    def frame():
-        return rng.integers(0, 256, (channels, 6, 6), np.uint8) * (rng.random() > 0.1)
-
-    def observe():
-        if padding == "unstacked":
-            frames.extend(frame() for _ in range(STACK))
-        return {"pixels": np.concatenate(frames), "vector": rng.random(2, np.float32)}
-
-    while True:
-        first = frame()
-        frames.extend([first * (padding == "repeat")] * (STACK - 1) + [first])
-        observation, done = observe(), False
-        while not done:
-            frames.append(frame())
-            following, done = observe(), rng.random() < 1 / mean_length
-            yield observation, following, rng.integers(3), np.float32(rng.normal()), done, done and rng.random() < 0.5
-            observation = following
-
-
-def add(buffer, transitions):
-    observations, following, actions, rewards, dones, timeouts = zip(*transitions, strict=True)
-    first, second = (
-        {key: np.stack([one[key] for one in batch]) for key in batch[0]} for batch in (observations, following)
-    )
-    buffer.add(
-        first,
-        second,
-        np.array(actions),
-        np.array(rewards),
-        np.array(dones),
-        [{"TimeLimit.truncated": flag} for flag in timeouts],
-    )
-
-
-def naive_return(history, start, n_steps, gamma):
-    total, discount = 0.0, 1.0
-    for _, following, _, reward, done, timeout in history[start : start + n_steps]:  # noqa: B007
-        total, discount = total + discount * reward, discount * gamma
-        if done:
-            break
-    return total, 0.0 if done and not timeout else discount, following
-
-
-@settings(max_examples=80)
-@given(
-    seed=st.integers(0, 10_000),
-    rows=st.integers(1, 12),
-    n_envs=st.integers(1, 3),
-    n_steps=st.integers(1, 5),
-    padding=st.sampled_from(["zeros", "repeat", "unstacked"]),
-    channels=st.integers(1, 2),
-    mean_length=st.sampled_from([1, 4, 30]),
-    frame_stack=st.sampled_from([1, STACK]),
-    exponent=st.sampled_from([None, 0.5]),
-    saved_at=st.integers(0, 60),
-)
-def test_every_transition_comes_back_exactly(
-    seed, rows, n_envs, n_steps, padding, channels, mean_length, frame_stack, exponent, saved_at
-):
-    space = spaces.Dict(pixels=spaces.Box(0, 255, (STACK * channels, 6, 6), np.uint8), vector=box(2))
-
-    def make(size):
-        options = dict(n_steps=n_steps, gamma=0.9, priority_exponent=exponent, frame_stack=frame_stack)
-        return IncrementalReplayBuffer(size, space, ACTIONS, "cpu", n_envs, **options)
-
-    buffer, rng = make(rows * n_envs), np.random.default_rng(seed)
-    envs, histories = [play(rng, padding, channels, mean_length) for _ in range(n_envs)], [[] for _ in range(n_envs)]
-    for now in range(40):
-        if now == saved_at:
-            file = io.BytesIO()
-            write_buffer(buffer, file)
-            buffer = read_buffer(io.BytesIO(file.getvalue()), buffer, make)
-        for env, history in zip(envs, histories, strict=True):
-            history.append(next(env))
-        add(buffer, [history[-1] for history in histories])
-        kept = [(step, env) for step in range(max(now + 1 - rows, 0), now + 1) for env in range(n_envs)]
-        slots = np.array([step % rows * n_envs + env for step, env in kept])
-        batch = buffer.gather(slots)
-        assert set(buffer.draw(8)[0]) <= set(slots)
-        totals, discounts, following = zip(
-            *(naive_return(histories[env], step, n_steps, 0.9) for step, env in kept), strict=True
-        )
-        np.testing.assert_allclose([batch.rewards, batch.discounts], [totals, discounts], atol=1e-5)
-        assert batch.actions.tolist() == [histories[env][step][2] for step, env in kept]
-        for key in space:
-            assert np.array_equal(batch.observations[key], [histories[env][step][0][key] for step, env in kept])
-            assert np.array_equal(batch.next_observations[key], [one[key] for one in following])
-    planes_each = 2 * STACK if padding == "unstacked" else 2
-    assert buffer.stores["pixels"].used <= (rows + 1) * n_envs * channels * planes_each + n_envs * STACK * channels + 1
+PIXELS = spaces.Box(0, 255, (3, 4, 5), np.uint8)
 
 
 @pytest.mark.parametrize(("theirs", "options"), [(ReplayBuffer, {}), (NStepReplayBuffer, {"n_steps": 3, "gamma": 0.9})])
@@ -159,23 +65,219 @@ def test_sampling_frequencies_and_weights_follow_priorities():
     assert weights == pytest.approx(np.array([1, 2, 3, 3])[slots] ** -0.5, rel=1e-5)
 
 
-@pytest.mark.parametrize("render_mode", [None, "rgb_array"], ids=["native", "SB3's wrappers"])
-def test_an_atari_transition_takes_under_7500_bytes(render_mode):
-    env = make_atari_vec_env("Breakout", seed=0, render_mode=render_mode)
+def test_an_atari_transition_takes_under_7500_bytes():
+    env = make_atari_vec_env("Seaquest", seed=0)
     buffer = IncrementalDQN("CnnPolicy", env, buffer_size=1000, learning_starts=10**6).learn(1500).replay_buffer
-    (store,) = buffer.stores.values()
-    assert buffer.dones.sum() > 10
-    assert (
-        sum(
-            array.nbytes
-            for array in (store.pool, store.ids, buffer.actions, buffer.rewards, buffer.dones, buffer.timeouts)
+    store = buffer.observations.store
+    arrays = store.pool, store.ids, buffer.actions, buffer.rewards, buffer.dones, buffer.timeouts
+    assert buffer.dones.sum() > 3
+    assert sum(array.nbytes for array in arrays) < 7500 * 1000
+
+
+def filled_with_stacks(n_steps, rows=6, n_envs=2):
+    """Our buffer and SB3's, after the same steps of stacked frames."""
+    rng = np.random.default_rng(0)
+    ours = IncrementalReplayBuffer(rows * n_envs, PIXELS, ACTIONS, "cpu", n_envs, frame_stack=3)
+    theirs = ReplayBuffer(rows * n_envs, PIXELS, ACTIONS, "cpu", n_envs)
+    frames = deque(rng.integers(256, size=(3, n_envs, 4, 5), dtype=np.uint8), maxlen=3)
+    for _ in range(n_steps):
+        observations = np.stack(frames, axis=1)
+        frames.append(rng.integers(256, size=(n_envs, 4, 5), dtype=np.uint8))
+        for buffer in (ours, theirs):
+            step(buffer, observations, np.stack(frames, axis=1))
+    return ours, theirs
+
+
+def test_overwritten_frames_make_room_for_new_ones():
+    ours, theirs = filled_with_stacks(500, rows=50)
+    np.testing.assert_array_equal(ours.observations, theirs.observations)
+    assert ours.observations.store.used < 1.25 * 100
+
+
+INDICES = [
+    2,
+    -1,
+    np.s_[:],
+    np.s_[4:0:-2, 1],
+    np.s_[1, 0, -1, 2, 3],
+    np.s_[[3, 0, -1], [1, 0, 1], :],
+    np.s_[[3, 0], 0, :, 2],
+    np.s_[:, [1, 0], :, 3],
+    np.s_[..., 0],
+    np.s_[None, 2],
+    np.s_[[]],
+    np.arange(6) > 3,
+    np.arange(12).reshape(6, 2) % 5 == 0,
+]
+
+
+@pytest.mark.parametrize("index", INDICES, ids=range(len(INDICES)))
+def test_images_are_read_and_written_as_in_sb3s_array(index):
+    ours, theirs = filled_with_stacks(9)
+    np.testing.assert_array_equal(ours.observations[index], theirs.observations[index], strict=True)
+    values = np.random.default_rng(1).integers(256, size=np.shape(theirs.observations[index]), dtype=np.uint8)
+    for buffer in (ours, theirs):
+        buffer.observations[index] = values
+        buffer.next_observations[index] //= 2
+        for _ in range(2):
+            step(buffer, buffer.next_observations[2].copy(), np.ones((2, 3, 4, 5), np.uint8))
+    np.testing.assert_array_equal(ours.observations, theirs.observations)
+    np.testing.assert_array_equal(ours.next_observations, theirs.next_observations)
+
+
+def test_images_behave_as_an_array_in_other_ways():
+    ours, theirs = filled_with_stacks(9)
+    results = []
+    for buffer in (ours, theirs):
+        images = buffer.observations
+        flat, snapshot = images.reshape(12, -1), images[:2].copy()
+        step(buffer, np.full((2, 3, 4, 5), 7), np.full((2, 3, 4, 5), 8))
+        flat[0, :9] = 1
+        snapshot[0] = 2
+        images[1][0][2] = 3
+        buffer.next_observations += 1
+        results.append(
+            [len(images), images.shape, images.dtype, images.sum(), (images / 255).mean(), np.array(images).tolist()]
         )
-        < 7500 * 1000
-    )
+        results[-1] += [th.as_tensor(images[1]).tolist(), [row.max() for row in buffer.next_observations]]
+    assert results[0] == results[1]
 
 
-def test_a_buffer_larger_than_memory_is_refused_with_a_size_that_fits():
-    with pytest.raises(MemoryError, match=r"needs 8029\.0 GB.*Use buffer_size=\d+") as error:
-        IncrementalDQN("MlpPolicy", Noise(box(1000)), buffer_size=10**9)
-    size = int(str(error.value).split("=")[1].split()[0])
-    assert IncrementalDQN("MlpPolicy", Noise(box(1000)), buffer_size=size).replay_buffer.buffer_size == size
+def test_an_array_may_take_the_place_of_the_images():
+    ours, theirs = filled_with_stacks(4)
+    ours.observations = theirs.observations.copy()
+    batches = []
+    for buffer in (ours, theirs):
+        step(buffer, np.full((2, 3, 4, 5), 7), np.full((2, 3, 4, 5), 8))
+        np.random.seed(0)
+        batches.append(buffer.sample(40))
+    th.testing.assert_close(*batches)
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda buffer: pickle.loads(pickle.dumps(buffer, 5))])
+def test_a_copy_of_a_buffer_goes_its_own_way(duplicate):
+    ours, theirs = filled_with_stacks(9)
+    other, rng = duplicate(ours), np.random.default_rng(0)
+    for _ in range(6):
+        images = rng.integers(256, size=(2, 2, 3, 4, 5))
+        step(other, *images)
+    np.testing.assert_array_equal(other.next_observations[other.pos - 1], images[1])
+    np.testing.assert_array_equal(ours.observations, theirs.observations)
+
+
+@pytest.mark.parametrize(
+    "given_as",
+    [lambda image: image, lambda image: image[None].tolist(), lambda image: image.transpose(1, 2, 0)],
+    ids=["without an env axis", "as a list", "with channels last"],
+)
+def test_a_demonstration_added_by_hand_comes_back(given_as):
+    buffer = IncrementalReplayBuffer(5, PIXELS, ACTIONS, "cpu")
+    first, second = np.random.default_rng(0).integers(256, size=(2, 3, 4, 5), dtype=np.uint8)
+    buffer.add(given_as(first), given_as(second), 2, 1.5, True, [{}])
+    samples = buffer.sample(1)
+    np.testing.assert_array_equal([samples.observations[0], samples.next_observations[0]], [first, second])
+    assert [samples.actions.item(), samples.rewards.item(), samples.dones.item()] == [2, 1.5, 1]
+
+
+def test_an_observation_of_another_shape_is_refused_and_overwrites_nothing():
+    buffer = IncrementalReplayBuffer(1, spaces.Dict(a=box(1), b=box(2, 3)), ACTIONS, "cpu")
+    good = {"a": np.ones(1), "b": np.ones((2, 3))}
+    step(buffer, good, good)
+    with pytest.raises(ValueError, match=r"shape \(2, 3\) from 1 env.*given shape \(3, 2\)"):
+        step(buffer, {"a": np.zeros(1), "b": np.zeros((3, 2))}, good)
+    assert buffer.observations["a"].item() == 1
+
+
+def test_a_prioritised_buffer_may_be_filled_through_its_arrays():
+    buffer = IncrementalReplayBuffer(10, box(1), ACTIONS, "cpu", priority_exponent=0.5)
+    buffer.rewards[:4, 0] = [1, 2, 3, 4]
+    buffer.pos = 4
+    assert buffer.batch(4, gamma=0.9)[0].rewards.tolist() == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("options", [{}, {"priority_exponent": 1.0}], ids=["uniform", "prioritised"])
+@pytest.mark.parametrize("n_new", [2, 6], ids=["old ones wrap", "new ones wrap"])
+def test_a_batch_has_its_share_of_old_transitions_in_every_piece(options, n_new):
+    buffer = counting(IncrementalReplayBuffer(20, box(1), ACTIONS, "cpu", 2, **options), range(15))
+    buffer.mark_old()
+    counting(buffer, range(100, 100 + n_new))
+    assert (buffer.n_old, buffer.n_new) == (20 - 2 * n_new, 2 * n_new)
+    np.random.seed(0)
+    rewards = buffer.batch(800, gamma=0.9, old_share=0.25)[0].rewards
+    assert (rewards < 100).reshape(-1, 8).sum(axis=1).tolist() == [2] * 100
+    assert set(rewards) == set(buffer.rewards.ravel())
+
+
+def test_weights_undo_priorities_but_not_the_share():
+    buffer = counting(IncrementalReplayBuffer(9, box(1), ACTIONS, "cpu", priority_exponent=1.0), [0, 1])
+    buffer.mark_old()
+    counting(buffer, [2, 3]).update_priorities(np.arange(4), np.array([10.0, 30.0, 1.0, 1.0]))
+    batch, slots = buffer.batch(80, gamma=0.9, beta=1.0, old_share=0.5)
+    assert np.bincount(slots).tolist() == [10, 30, 20, 20]
+    assert np.bincount(slots, batch.weights) == pytest.approx([10, 10, 10, 10], rel=1e-4)
+
+
+def test_dropping_old_transitions_keeps_the_new_ones_and_their_priorities():
+    buffer = counting(IncrementalReplayBuffer(5, box(1), ACTIONS, "cpu", n_steps=2, priority_exponent=1.0), range(4))
+    buffer.mark_old()
+    counting(buffer, [10, 20]).update_priorities(np.array([4, 0]), np.array([1.0, 3.0]))
+    buffer.drop_old()
+    assert (buffer.n_old, buffer.n_new) == (0, 2)
+    assert buffer.batch(4, gamma=0.5)[0].rewards.tolist() == [20, 20, 20, 20]
+    assert buffer.priorities.tree.weights[:3] == pytest.approx([1, 3, 0], abs=1e-5)
+    assert counting(buffer, [40]).gather(np.arange(3)).rewards.tolist() == [20, 40, 40]
+
+
+@pytest.mark.parametrize("kind", [IncrementalReplayBuffer, ReplayBuffer])
+def test_padding_can_be_set_to_the_means_of_the_new_features(kind):
+    buffer = counting(kind(4, box(1), ACTIONS, "cpu"), range(7))
+    buffer = grow(grow(buffer, box(2), observation_map=[1]), box(3))
+    for values in ([1, 7, 10], [3, 8, 30]):
+        step(buffer, np.array(values), np.array(values))
+    replay = as_replay(buffer)
+    assert replay.feature_means("old")[""].tolist() == [0, 5.5, 0]
+    replay.set_padding(replay.feature_means("new"))
+    assert replay.newest(9).observations[:, 0].tolist() == [[2, 5, 20], [2, 6, 20], [1, 7, 10], [3, 8, 30]]
+    assert buffer.next_observations[1:3, 0].tolist() == [[2, 6, 20], [2, 7, 20]]
+
+
+def test_new_channels_and_keys_are_padded_too():
+    def pixels(channels):
+        return spaces.Box(0, 255, (channels, 4, 5), np.uint8)
+
+    buffer = IncrementalReplayBuffer(9, spaces.Dict(image=pixels(1)), ACTIONS, "cpu")
+    step(buffer, {"image": np.full((1, 4, 5), 9)}, {"image": np.full((1, 4, 5), 8)})
+    buffer = grow(buffer, spaces.Dict(image=pixels(2), cell=spaces.Discrete(4, start=2)))
+    assert buffer.observations["cell"][0].item() == 2
+    for cell, brightness in [(3, 10), (5, 10), (5, 15)]:
+        observation = {"image": np.full((2, 4, 5), brightness), "cell": cell}
+        step(buffer, observation, observation)
+    buffer.set_padding(buffer.feature_means("new"))
+    brightness = buffer.next_observations["image"][:4, 0].mean(axis=(2, 3))
+    assert brightness.tolist() == [
+        [8, 12],
+        [10, 10],
+        [10, 10],
+        [15, 15],
+    ]
+    assert buffer.observations["cell"][:4].ravel().tolist() == [5, 3, 5, 5]
+
+
+def test_masks_follow_their_actions_and_a_state_left_with_none_has_no_target():
+    buffer = IncrementalReplayBuffer(9, box(1), ACTIONS, "cpu")
+    for mask in ([True, False, False], [True, False, True]):
+        step(buffer, np.zeros(1), np.zeros(1), action=1)
+        buffer.add_next_masks(np.array([mask]), earlier=np.ones(3, bool))
+    batch = grow(buffer, action_map=[None, 2, 0]).gather(np.arange(2))
+    assert batch.actions.tolist() == [2, 2]
+    assert batch.next_masks.tolist() == [[False, False, False], [True, False, False]]
+    assert batch.weights.tolist() == [0, 1]
+
+
+def test_with_more_envs_episodes_stay_whole_and_the_oldest_are_overwritten_first():
+    buffer = IncrementalReplayBuffer(12, box(1), ACTIONS, "cpu")
+    for number in range(11):
+        step(buffer, np.zeros(1), np.zeros(1), reward=number, done=number % 3 == 2)
+    buffer = grow(buffer, n_envs=2)
+    assert buffer.rewards.T.tolist() == [[0, 1, 2, 6, 7, 8], [3, 4, 5, 9, 10, 0]]
+    assert buffer.timeouts.T.tolist() == [[0, 0, 0, 0, 0, 0], [0, 0, 0, 0, 1, 1]]

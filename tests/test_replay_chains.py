@@ -73,7 +73,7 @@ class World:
     @property
     def observation_space(self):
         parts = {key: entry.space(self.stack) for key, entry in self.entries.items()}
-        return parts.get("", None) or spaces.Dict(parts)
+        return parts.get("") or spaces.Dict(parts)
 
     @property
     def action_space(self):
@@ -213,7 +213,10 @@ class Chain:
                 np.array([world.env_action(step.action) for step in steps]),
                 numbers,
                 np.array(dones),
-                [{"TimeLimit.truncated": done and not step.terminated} for step, done in zip(steps, dones, strict=True)],
+                [
+                    {"TimeLimit.truncated": done and not step.terminated}
+                    for step, done in zip(steps, dones, strict=True)
+                ],
             )
             as_replay(self.buffer)
 
