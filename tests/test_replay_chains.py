@@ -49,13 +49,13 @@ class Entry:
     def space(self, stack):
         if self.kind == "discrete":
             return spaces.Discrete(len(self.units))
-        blank = self.array([{}] * stack, {})
+        blank = self.array([{}] * stack)
         return spaces.Box(0, ARRAYS[self.kind][3], blank.shape, blank.dtype.type)
 
-    def array(self, frames, padding):
+    def array(self, frames):
         """The stored form of some frames, each of which maps labels to values."""
         shape, axis, dtype, _ = ARRAYS[self.kind]
-        values = [frame.get(unit, padding.get(unit, 0)) for frame in frames for unit in self.units]
+        values = [frame.get(unit, 0) for frame in frames for unit in self.units]
         return np.stack([np.broadcast_to(value, shape) for value in values], axis).astype(dtype)
 
 
@@ -105,10 +105,9 @@ class World:
         parts = {}
         for key, entry in self.entries.items():
             if entry.kind == "discrete":
-                value = frames[-1].get(entry.label)
-                parts[key] = np.array([0 if value is None else entry.units.index(value)])
+                parts[key] = np.array([entry.units.index(frames[-1][entry.label])])
             else:
-                parts[key] = entry.array(frames, {})
+                parts[key] = entry.array(frames)
         return parts
 
     def allows(self, transition):
@@ -142,7 +141,7 @@ class Chain:
         actions = tuple(next(self.labels) for _ in range(rng.integers(2, 4)))
         sizes = dict.fromkeys(actions, 2) if rng.random() < 0.3 else None
         self.world = World({key: self.new_entry() for key in keys}, self.draw(1, 3), actions, 0, sizes, self.draw(1, 3))
-        self.size = self.draw(3, 40)
+        self.size = self.draw(6, 40)
         self.is_ours = rng.random() < 0.75
         self.n_steps = self.draw(1, 4) if self.is_ours or keys == [""] else 1
         self.exponent = 0.5 if rng.random() < 0.5 else None
@@ -218,6 +217,7 @@ class Chain:
                     for step, done in zip(steps, dones, strict=True)
                 ],
             )
+            # As an agent does in every step. It is how another buffer's old rows are counted.
             as_replay(self.buffer)
 
     def forget_oldest_row(self):
@@ -256,7 +256,9 @@ class Chain:
             entries[new_key] = replace(entry, units=units)
             maps[key] = self.element_map(entry, entries[new_key], index)
         if "" not in entries and rng.random() < 0.3:
-            entries[f"key {next(self.labels)}"] = self.new_entry()
+            entries[f"key {next(self.labels)}"] = added = self.new_entry()
+            for transition in self.transitions if added.kind == "discrete" else ():
+                transition.frames[-1][added.label] = transition.next_frames[-1][added.label] = added.units[0]
         actions, action_map = self.changed(old.actions)
         sizes = old.sizes and {label: min(old.sizes.get(label, 2) + self.draw(0, 1), 3) for label in actions}
         stack = min(old.stack + (rng.random() < 0.3), 4)
@@ -290,13 +292,13 @@ class Chain:
         if old.kind == "discrete":
             return index
         shape, axis, _, _ = ARRAYS[old.kind]
-        places = np.arange(new.array([{}], {}).size).reshape(new.array([{}], {}).shape)
+        places = np.arange(new.array([{}]).size).reshape(new.array([{}]).shape)
         slices = [np.full(shape, None) if place is None else places.take(place, axis) for place in index]
         return np.stack(slices, axis).ravel().tolist()
 
     def resize(self):
         if self.rng.random() < 0.3:
-            self.size = self.draw(3, 40)
+            self.size = self.draw(6, 40)
         n_envs = self.draw(1, 3) if self.rng.random() < 0.3 else self.world.n_envs
         if n_envs != self.world.n_envs:
             self.world = replace(self.world, n_envs=n_envs)

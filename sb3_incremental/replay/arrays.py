@@ -123,4 +123,4 @@ def cut_episodes(buffer: ReplayBuffer) -> None:
 def flat_actions(space: spaces.Space, stored: np.ndarray) -> np.ndarray:
     """The index of each stored action. Those have a last axis for their components, even if there is just one."""
     stored = stored.astype(np.int64, copy=False)
-    return action_indices(space, stored[..., 0] if isinstance(space, spaces.Discrete) else stored)
+    return action_indices(space, stored if space.shape else stored[..., 0])

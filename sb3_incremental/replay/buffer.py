@@ -16,7 +16,7 @@ from sb3_incremental.replay.batch import Batch
 from sb3_incremental.replay.interface import Replay, old_places
 from sb3_incremental.replay.memory import check_memory
 from sb3_incremental.replay.priorities import Priorities, importance_weights
-from sb3_incremental.spaces import Observation, entries, from_entries
+from sb3_incremental.spaces import Observation, action_indices, entries, from_entries
 
 
 class Draw(NamedTuple):
@@ -138,12 +138,13 @@ class IncrementalReplayBuffer(ReplayBuffer, Replay):
 
     def _add_entries(self, row: int, obs: Any, next_obs: Any) -> None:
         # All entries are checked before any is written, since the row may hold a transition.
-        checked = {}
-        for key, array in self.observations.items():
-            shape = array.shape[1:]
-            checked[key] = _fitted(obs[key], shape), _fitted(next_obs[key], shape)
-        for key, (values, next_values) in checked.items():
-            _write(self.observations[key], self.next_observations[key], row, values, next_values)
+        checked = []
+        for key, first in self.observations.items():
+            shape = first.shape[1:]
+            second = self.next_observations[key]
+            checked.append((first, second, _fitted(obs[key], shape), _fitted(next_obs[key], shape)))
+        for first, second, values, next_values in checked:
+            _write(first, second, row, values, next_values)
 
     def add_next_masks(self, masks: np.ndarray, earlier: np.ndarray) -> None:
         if self.next_masks is None:
@@ -209,9 +210,8 @@ class IncrementalReplayBuffer(ReplayBuffer, Replay):
         """The n-step transitions that start in these slots."""
         last, rewards, discounts = self._returns(slots, env)
         discounts = self._continues(last) * discounts
-        observations = self._observations_at(self.observations, slots, env)
-        next_observations = self._observations_at(self.next_observations, last, env)
-        actions = flat_actions(self.action_space, at_slots(self.actions, slots))
+        observations, next_observations = self._observations(slots, last, env)
+        actions = self._action_indices(slots)
         batch = Batch(observations, actions, rewards, discounts, next_observations, weights)
         return batch if self.next_masks is None else self.with_masks(batch, last)
 
@@ -239,11 +239,12 @@ class IncrementalReplayBuffer(ReplayBuffer, Replay):
             self.last_draw = Draw(self._slots_in(np.asarray(batch_inds) % self.buffer_size), None)
         slots = self.last_draw.slots
         last, returns, discounts = self._returns(slots, env)
+        observations, next_observations = self._observations(slots, last, env)
         samples = DictReplayBufferSamples if isinstance(self.observations, dict) else ReplayBufferSamples
         return samples(
-            observations=self._as_tensors(self._observations_at(self.observations, slots, env)),
+            observations=self._as_tensors(observations),
             actions=self.to_torch(at_slots(self.actions, slots)),
-            next_observations=self._as_tensors(self._observations_at(self.next_observations, last, env)),
+            next_observations=self._as_tensors(next_observations),
             dones=self.to_torch(1 - self._continues(last)[:, None].astype(np.float32)),
             rewards=self.to_torch(returns[:, None]),
             discounts=self.to_torch(discounts[:, None]) if self.n_steps > 1 else None,
@@ -255,10 +256,24 @@ class IncrementalReplayBuffer(ReplayBuffer, Replay):
     def _continues(self, slots: np.ndarray) -> np.ndarray:
         return self.dones.take(slots) <= self.timeouts.take(slots)
 
-    def _observations_at(self, arrays: Any, slots: np.ndarray, env: VecNormalize | None) -> Observation:
-        if isinstance(arrays, dict):
-            return self._normalize_obs({key: at_slots(array, slots) for key, array in arrays.items()}, env)
-        return self._normalize_obs(at_slots(arrays, slots), env)
+    def _action_indices(self, slots: np.ndarray) -> np.ndarray:
+        if self.action_space.shape:
+            return flat_actions(self.action_space, at_slots(self.actions, slots))
+        return action_indices(self.action_space, self.actions.take(slots).astype(np.int64, copy=False))
+
+    def _observations(self, slots: np.ndarray, last: np.ndarray, env: VecNormalize | None) -> tuple[Any, Any]:
+        """The observations in some slots, and the next observations in others."""
+        first: Observation
+        second: Observation
+        if isinstance(self.observations, dict):
+            first = {key: at_slots(array, slots) for key, array in self.observations.items()}
+            second = {key: at_slots(array, last) for key, array in self.next_observations.items()}
+        else:
+            first = at_slots(self.observations, slots)
+            second = at_slots(self.next_observations, last)
+        if env is None:
+            return first, second
+        return env.normalize_obs(first), env.normalize_obs(second)
 
     def _returns(self, slots: np.ndarray, env: VecNormalize | None) -> tuple[np.ndarray, np.ndarray, Any]:
         """The last slot of each return, its discounted sum, and γ to the power of its length."""
@@ -295,6 +310,8 @@ def _fitted(observations: Any, shape: tuple[int, ...]) -> np.ndarray:
     values = np.asarray(observations)
     if values.shape == shape:
         return values
+    if (*values.shape, 1) == shape:
+        return values[..., None]
     if _long_axes(values.shape) == _long_axes(shape):
         return values.reshape(shape)
     if _long_axes(values.shape) == _long_axes(shape[1:]):

@@ -52,12 +52,12 @@ class EntryCopy:
         stays = self._layout.sources is None and self._change is None and self._is_overlapped == self._was_overlapped
         return is_plain and stays and not self._wants_frames()
 
-    def arrays(self) -> Pair:
-        """The entry's arrays for the new buffer."""
+    def arrays(self, empty: Pair | None = None) -> Pair:
+        """The entry's arrays for the new buffer. If it has ``empty`` ones already, no others are set aside."""
         old_store = self._store_with_usable_planes()
         if self._old_pair is not None and old_store is None and self.shares_memory:
             return self._old_pair
-        pair = empty_pair(self.space, self._layout.rows, self._layout.n_envs, self._frame_stack)
+        pair = empty or empty_pair(self.space, self._layout.rows, self._layout.n_envs, self._frame_stack)
         store = store_of(*pair)
         if self._old_pair is None:
             self._fill_with_resting_value(pair)

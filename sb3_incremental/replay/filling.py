@@ -9,7 +9,7 @@ import numpy as np
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.buffers import ReplayBuffer
 
-from sb3_incremental.replay.arrays import columns, cut
+from sb3_incremental.replay.arrays import columns, cut, pairs
 from sb3_incremental.replay.entry_copy import EntryCopy
 from sb3_incremental.replay.layout import Layout
 from sb3_incremental.replay.priorities import Priorities
@@ -31,8 +31,9 @@ def shallow_copy(buffer: ReplayBuffer) -> ReplayBuffer:
 
 
 def fill(new: Any, old: ReplayBuffer, layout: Layout, copies: Mapping[str, EntryCopy] | None = None) -> None:
-    """Give ``new`` arrays with the transitions of ``old``, which is only read.
+    """Put the transitions of ``old``, which is only read, into ``new``.
 
+    :param new: An empty buffer of the layout's size, or a shallow copy of ``old``, which gets arrays of its own.
     :param copies: Where each entry of the new observations comes from. By default, the spaces are the same.
     """
     if layout.n_lost:
@@ -44,14 +45,19 @@ def fill(new: Any, old: ReplayBuffer, layout: Layout, copies: Mapping[str, Entry
     if copies is None:
         parts = entries(new.observation_space)
         copies = {key: EntryCopy(new, old, layout, space, key) for key, space in parts.items()}
-    arrays = {key: entry.arrays() for key, entry in copies.items()}
+    is_copy = new.rewards is old.rewards
+    empty = {} if is_copy else pairs(new)
+    arrays = {key: entry.arrays(empty.get(key)) for key, entry in copies.items()}
     new.observations = from_entries({key: first for key, (first, _) in arrays.items()})
     new.optimize_memory_usage = any(first is second for first, second in arrays.values())
     if not new.optimize_memory_usage:
         new.next_observations = from_entries({key: second for key, (_, second) in arrays.items()})
     for name, column in columns(old).items():
-        if hasattr(new, name):
-            setattr(new, name, _filled_column(column, layout))
+        if not hasattr(new, name):
+            continue
+        if is_copy or getattr(new, name) is None:
+            setattr(new, name, np.zeros((layout.rows, layout.n_envs, *column.shape[2:]), column.dtype))
+        getattr(new, name)[: layout.filled] = layout.read(column, slice(0, layout.filled))
 
     new.buffer_size = layout.rows
     new.n_envs = layout.n_envs
@@ -65,12 +71,6 @@ def fill(new: Any, old: ReplayBuffer, layout: Layout, copies: Mapping[str, Entry
         new.priorities = _filled_priorities(old, layout, new.priorities.exponent)
     if isinstance(new, HerReplayBuffer):
         _index_episodes(new, layout)
-
-
-def _filled_column(old: np.ndarray, layout: Layout) -> np.ndarray:
-    new = np.zeros((layout.rows, layout.n_envs, *old.shape[2:]), old.dtype)
-    new[: layout.filled] = layout.read(old, slice(0, layout.filled))
-    return new
 
 
 def _filled_priorities(old: ReplayBuffer, layout: Layout, exponent: float) -> Priorities:
