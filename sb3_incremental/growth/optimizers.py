@@ -4,6 +4,7 @@ import inspect
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, NamedTuple
 
 import torch as th
@@ -122,6 +123,7 @@ class YoungWeights:
             parameter.detach().lerp_(start, (shared - own).div_(shared))
 
 
+@cache
 def _bias_corrections(beta1: float, beta2: float) -> th.Tensor:
     """Adam's factor on the step size, by the age of a weight. The last entry, 1, stands for all later ages."""
     maturity = math.log(2 * MATURITY_TOLERANCE) / math.log(max(beta1, beta2, 0.5))

@@ -64,7 +64,7 @@ class Trial:
         before = self._fold(probes)
         is_finite = before.isfinite()
         allowed = TOLERANCE * max(scale, 1.0, float(before.where(is_finite, 0.0).abs().max()))
-        after = self.new(self._carried(probes, self._new_features(rng)))
+        after = self.new(self.carried(from_entries(probes), self._new_features(rng)))
         moved = float((after - before).where(is_finite, 0.0).abs().nan_to_num(th.inf).max())
         if moved > allowed:
             raise GrowthError(
@@ -83,7 +83,7 @@ class Trial:
         if not parts:
             parts = self.probes(rng)
         before = self._fold(parts)
-        return float((self.new(self._carried(parts, {})) - before).abs().nan_to_num().max())
+        return float((self.new(self.carried(from_entries(parts))) - before).abs().nan_to_num().max())
 
     def probes(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
         """Arbitrary old observations, in which retired features rest."""
@@ -113,7 +113,9 @@ class Trial:
                 values[key] = np.where(is_absent, resting_value(space), values[key])
         return values
 
-    def _carried(self, old: Mapping[str, np.ndarray], padding: Mapping[str, np.ndarray]) -> Observation:
+    def carried(self, observations: Observation, padding: Mapping[str, np.ndarray] | None = None) -> Observation:
+        """A batch of old observations as the new env would show them."""
+        old, padding = entries(observations), padding or {}
         count = len(next(iter(old.values())))
         new = {}
         for key, space in entries(self.growth.new_space).items():

@@ -143,7 +143,7 @@ def _is_within(path: str, branch: str) -> bool:
 
 
 def _move_loose_tensors(surgery: Surgery, old: nn.Module, new: nn.Module, growth: Growth) -> None:
-    """Move the tensors of a module that is no known layer. One that is shaped like an entry, as a scale is, follows it."""
+    """Move the tensors of a module that is no known layer. One shaped like an entry, as a scale is, follows it."""
     old_tensors = own_tensors(old)
     is_torchs = type(new).__module__.startswith("torch.")
     for name, target in own_tensors(new).items():
