@@ -16,6 +16,7 @@ from sb3_incremental.callbacks import (
 from sb3_incremental.envs import ExpandingActions, ExpandingObservations, make_atari_vec_env, make_incremental_atari_env
 from sb3_incremental.exploration import DAE, EpsilonGreedy, Exploration, MStage, m_stage_epsilon
 from sb3_incremental.growth.change import GrowthError
+from sb3_incremental.stock import expand
 
 __version__ = "0.1.0"
 
@@ -41,6 +42,7 @@ __all__ = [
     "MStageQRDQN",
     "StageEvalCallback",
     "evaluate",
+    "expand",
     "export_to_sb3",
     "m_stage_epsilon",
     "make_atari_vec_env",

@@ -24,11 +24,13 @@ class NewRows:
     :param source: The old action to copy, in the old numbering. None takes the mean of them all.
     :param bias_shift: Added to the bias; a tensor has one value for each output of an action.
     :param copies: As in :class:`Growth`. These are exact, whatever the other fields say.
+    :param blank_biases: A bias for each action. New rows then have no weights, and owe nothing to the old ones.
     """
 
     source: int | None = None
     bias_shift: float | th.Tensor = 0.0
     copies: Mapping[int, int] = field(default_factory=dict)
+    blank_biases: th.Tensor | None = None
 
 
 def widen(old: th.Tensor, axis: int, placement: Placement, fill: th.Tensor | float = 0.0) -> th.Tensor:

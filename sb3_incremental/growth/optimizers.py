@@ -118,8 +118,8 @@ class YoungWeights:
         yield
         for (parameter, state, factors), start in zip(self._tensors, before, strict=True):
             step, last = state["step"].to(parameter.device), len(factors) - 1
-            own = factors.take((step - state[BORN]).clamp_(max=last).long())
-            shared = factors.take(step.clamp(max=last).long())
+            own = factors[(step - state[BORN]).clamp_(max=last).long()]
+            shared = factors[step.clamp(max=last).long().reshape(1)]
             parameter.detach().lerp_(start, (shared - own).div_(shared))
 
 

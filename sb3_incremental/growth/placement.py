@@ -75,13 +75,20 @@ class Placement:
         values = np.asarray(values)
         if values.shape[axis] != self.old_size:
             raise ValueError(f"Expected {self.old_size} values along axis {axis}, not {values.shape[axis]}.")
-        sources = np.zeros(self.size, np.int64)
-        sources[self.places] = self.kept
-        # In its default mode, take() would fill a second array before it writes to ``out``.
-        carried = values.take(sources, axis, out=out, mode="clip")
-        new_items = (slice(None),) * (axis % values.ndim) + (self.added,)
-        carried[new_items] = fill if np.ndim(fill) == 0 else np.broadcast_to(fill, carried.shape)[new_items]
-        return carried
+        leading = (slice(None),) * (axis % values.ndim)
+        if out is None:
+            out = np.empty((*values.shape[: len(leading)], self.size, *values.shape[len(leading) + 1 :]), values.dtype)
+        if self.moves:
+            sources = np.zeros(self.size, np.int64)
+            sources[self.places] = self.kept
+            # In its default mode, take() would fill a second array before it writes to ``out``.
+            values.take(sources, axis, out=out, mode="clip")
+            new_items: tuple[slice | np.ndarray, ...] = (*leading, self.added)
+        else:
+            out[(*leading, slice(self.old_size))] = values
+            new_items = (*leading, slice(self.old_size, None))
+        out[new_items] = fill if np.ndim(fill) == 0 else np.broadcast_to(fill, out.shape)[new_items]
+        return out
 
     def tiled(self, times: int) -> "Placement":
         """The placement of ``times`` such rows, one after another."""

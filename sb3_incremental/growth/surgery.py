@@ -150,6 +150,8 @@ class Surgery:
             by_action[:, added] = th.randn_like(by_action[:, added]) * PAPER_OUTPUT_STD
         elif rows is None:
             by_action[:, added] = 0.0
+        elif rows.blank_biases is not None:
+            by_action[:, added] = rows.blank_biases[added] if kind == "bias" else 0.0
         else:
             start = kept.mean(dim=1, keepdim=True) if rows.source is None else kept[:, [rows.source]]
             if kind == "bias":

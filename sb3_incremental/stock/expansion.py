@@ -26,7 +26,13 @@ from sb3_incremental.names import unknown
 from sb3_incremental.replay import as_replay
 from sb3_incremental.spaces import Observation, entries, from_entries, shape_of
 from sb3_incremental.stock.actor_critic import transplant_actor_critic
-from sb3_incremental.stock.off_policy import carry_entropy, check_bounds_kept, grown_noise, transplant_actor_and_critics
+from sb3_incremental.stock.off_policy import (
+    carry_entropy,
+    check_bounds_kept,
+    grown_noise,
+    grown_replay,
+    transplant_actor_and_critics,
+)
 
 Model = TypeVar("Model", bound=BaseAlgorithm)
 
@@ -189,7 +195,7 @@ def _untrained_copy(model: Model, env: VecEnv, growth: Growth, net_arch: NetArch
         new.action_noise = grown_noise(model.action_noise, growth.action_change.elements)
         new.replay_buffer = None
         if keeps_replay and _count_transitions(model):
-            new.replay_buffer = as_replay(model.replay_buffer).grown(growth, env, buffer_size=model.buffer_size)
+            new.replay_buffer = grown_replay(model.replay_buffer, growth, env, model.buffer_size)
     # With a seed, SB3 would wind the global generators back to the start of training.
     new.seed = None
     with seeded_torch(model.num_timesteps):

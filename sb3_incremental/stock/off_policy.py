@@ -1,10 +1,11 @@
-"""Growing the actor, the critics and the exploration of SAC and TD3."""
+"""Growing the actor, the critics and the exploration of SAC and TD3, and the replay of any stock model."""
 
 import copy
 from typing import Any
 
 import numpy as np
 import torch as th
+from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.noise import (
     ActionNoise,
     NormalActionNoise,
@@ -12,21 +13,27 @@ from stable_baselines3.common.noise import (
     VectorizedActionNoise,
 )
 from stable_baselines3.common.utils import obs_as_tensor
+from stable_baselines3.common.vec_env import VecEnv
 from torch import nn
 
 from sb3_incremental.growth.change import Growth, GrowthError, SpaceChange
+from sb3_incremental.growth.layers import NewRows
 from sb3_incremental.growth.placement import Placement, joined
 from sb3_incremental.growth.probes import Trial, evaluating
 from sb3_incremental.growth.readers import move_extractor
 from sb3_incremental.growth.surgery import Surgery
-from sb3_incremental.spaces import Observation, entries
+from sb3_incremental.replay import as_replay
+from sb3_incremental.spaces import Observation, entries, from_entries
 from sb3_incremental.stock.actor_critic import move_log_std
+
+#: How near to a bound a new component may start. At the bound itself, tanh has no gradient.
+MOST_SQUASHED = 0.95
 
 
 def transplant_actor_and_critics(old: Any, new: Any, growth: Growth, samples: Observation) -> float:
     """Fill a fresh policy from the old one, and return the most that a kept action or a value has moved.
 
-    A new component of the action starts in the middle of its range, and the critics start by ignoring it.
+    A new component of the action starts at rest, and the critics start by ignoring it.
     """
     actions = growth.action_change.elements
     surgery = Surgery()
@@ -43,10 +50,10 @@ def transplant_actor_and_critics(old: Any, new: Any, growth: Growth, samples: Ob
         parameters = after.optimizer.param_groups[0]["params"]
         after.optimizer = surgery.optimizer(before.optimizer, parameters, corrects_young=False)
 
-    def outputs(policy: Any, observations: Observation, kept: np.ndarray, size: int) -> th.Tensor:
+    def outputs(policy: Any, observations: Observation, kept: np.ndarray) -> th.Tensor:
         batch = obs_as_tensor(observations, policy.device)
         count = len(next(iter(entries(batch).values())))
-        tried = th.zeros(count, size, device=policy.device)
+        tried = _resting_action(policy).repeat(count, 1)
         tried[:, kept] = th.as_tensor(np.random.default_rng(0).uniform(-1, 1, (count, len(kept)))).to(tried)
         chosen = [getattr(policy, name)._predict(batch, deterministic=True)[:, kept] for name in actors]
         return th.cat([*chosen, *policy.critic(batch, tried), *policy.critic_target(batch, tried)], dim=1)
@@ -54,8 +61,8 @@ def transplant_actor_and_critics(old: Any, new: Any, growth: Growth, samples: Ob
     trial = Trial(
         surgery,
         growth,
-        lambda observations: outputs(old, observations, actions.kept, actions.old_size),
-        lambda observations: outputs(new, observations, actions.places, actions.size),
+        lambda observations: outputs(old, observations, actions.kept),
+        lambda observations: outputs(new, observations, actions.places),
     )
     with evaluating(old, new):
         trial.check(type(old.actor.features_extractor).__name__)
@@ -65,15 +72,37 @@ def transplant_actor_and_critics(old: Any, new: Any, growth: Growth, samples: Ob
 def _move_actor(surgery: Surgery, old: Any, new: Any, growth: Growth) -> None:
     actions = growth.action_change.elements
     latent = move_extractor(surgery, old.features_extractor, new.features_extractor, growth, new.device)
-    if not hasattr(new, "latent_pi"):
-        surgery.stack(old.mu, new.mu, latent, actions)
-        return
-    latent = surgery.stack(old.latent_pi, new.latent_pi, latent)
-    surgery.stack(old.mu, new.mu, latent, actions)
-    if isinstance(new.log_std, nn.Module):
-        surgery.stack(old.log_std, new.log_std, latent, actions)
-    else:
-        move_log_std(surgery, old.log_std, new.log_std, latent, actions)
+    if hasattr(new, "latent_pi"):
+        latent = surgery.stack(old.latent_pi, new.latent_pi, latent)
+        if isinstance(new.log_std, nn.Module):
+            surgery.stack(old.log_std, new.log_std, latent, actions)
+        else:
+            move_log_std(surgery, old.log_std, new.log_std, latent, actions)
+    start = _resting_action(new).clamp(-MOST_SQUASHED, MOST_SQUASHED).atanh()
+    surgery.stack(old.mu, new.mu, latent, actions, NewRows(blank_biases=start))
+
+
+def _resting_action(policy: Any) -> th.Tensor:
+    """The action nearest to zero, on SB3's scale from -1 to 1."""
+    space = policy.action_space
+    return th.as_tensor(
+        policy.scale_action(np.clip(0, space.low, space.high)), dtype=th.float32, device=policy.device
+    ).flatten()
+
+
+def grown_replay(old: ReplayBuffer, growth: Growth, env: VecEnv, buffer_size: int) -> ReplayBuffer:
+    """The transitions for the grown model. It shares no array with the old model, which may go on learning too."""
+    new = as_replay(old).grown(growth, env, buffer_size=buffer_size)
+    for name in {"observations", "next_observations"} & vars(new).keys():
+        before = entries(getattr(old, name)).values()
+        arrays = dict(entries(getattr(new, name)))
+        for key, array in arrays.items():
+            if any(np.may_share_memory(array, other) for other in before):
+                # With optimize_memory_usage, the row after the newest holds an observation too.
+                arrays[key] = np.zeros(array.shape, array.dtype)
+                arrays[key][: new.size() + 1] = array[: new.size() + 1]
+        setattr(new, name, from_entries(arrays))
+    return new
 
 
 def check_bounds_kept(change: SpaceChange) -> None:
