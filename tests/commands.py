@@ -2,8 +2,14 @@
 
 import json
 import multiprocessing
+import signal
 import time
 from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_incremental.cli import main
 
@@ -51,3 +57,53 @@ def write_config(env, extra, name="config.yml"):
 
 def summary(folder):
     return json.loads((Path(folder) / "summary.json").read_text())
+
+
+def refusal(*arguments):
+    """The one line with which a command refuses to start. It must leave no folder behind."""
+    before = set(Path().rglob("*"))
+    with pytest.raises(SystemExit) as error:
+        run(*arguments)
+    assert "\n" not in error.value.code
+    assert set(Path().rglob("*")) == before
+    return error.value.code
+
+
+class Gauges(gym.Env):
+    """Readings far from zero, each on a scale of its own. Actions are Discrete, or with ``levers`` a Box."""
+
+    def __init__(self, features="ab", actions="xyz", levers=False, named=False):
+        self.observation_space = gym.spaces.Box(0, 1000, (len(features),), np.float32)
+        self.action_space = gym.spaces.Box(-1, 1, (len(actions),)) if levers else gym.spaces.Discrete(len(actions))
+        self._scales = np.array([10 * (ord(name) - ord("a") + 1) for name in features])
+        if named:
+            self.feature_names = list(features)
+            self.action_names = list(actions)
+
+    def _read(self):
+        return (self._scales * self.np_random.uniform(1, 2, len(self._scales))).astype(np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self._steps = 0
+        return self._read(), {}
+
+    def step(self, action):
+        self._steps += 1
+        return self._read(), float(np.sum(action)), self._steps == 10, False, {}
+
+
+gym.register("Gauges-v0", Gauges)
+
+
+class SignalAt(BaseCallback):
+    """Sends this process SIGTERM at a step, as a scheduler would."""
+
+    def __init__(self, step):
+        super().__init__()
+        self._step = step
+
+    def _on_step(self):
+        if self.num_timesteps == self._step:
+            signal.raise_signal(signal.SIGTERM)
+        return True

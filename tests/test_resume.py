@@ -1,18 +1,22 @@
+import multiprocessing
 import os
 import random
+import shutil
 import signal
 import time
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
+import psutil
 import pytest
-from commands import in_background, run, summary, wait_for, write_config
+from commands import in_background, refusal, run, summary, wait_for, write_config
 from stable_baselines3.common.monitor import load_results
 from toys import assert_same_weights
 
 from sb3_incremental.resume import checkpoints
 from sb3_incremental.resume.checkpoints import latest_checkpoint
-from sb3_incremental.zoo.algorithms import ALGORITHMS
+from sb3_incremental.zoo.algorithms import ALGORITHMS, ALL_ALGORITHMS
 
 pytestmark = pytest.mark.usefixtures("scratch")
 GROWING = [
@@ -50,7 +54,7 @@ def checkpoint_step(folder):
 
 def assert_same_run(algo, folder):
     (whole,), env = Path("whole", algo).iterdir(), summary(folder)["env"]
-    assert_same_weights(*(ALGORITHMS[algo].load(run / f"{env}.zip") for run in (folder, whole)))
+    assert_same_weights(*(ALL_ALGORITHMS[algo].load(run / f"{env}.zip") for run in (folder, whole)))
     # The curve orders the episodes of parallel envs by the clock.
     assert summary(folder) | {"curve": None} == summary(whole) | {"curve": None}
     np.testing.assert_array_equal(*(np.load(run / "evaluations.npz")["results"] for run in (folder, whole)))
@@ -99,7 +103,9 @@ def test_a_signal_leaves_a_checkpoint_that_loses_nothing(algo, number, env, extr
     os.kill(process.pid, signal.SIGSTOP)
     with pytest.raises(SystemExit, match="Another process is training"):
         run(*flags, "--resume")
-    os.kill(process.pid, number)
+    # A scheduler signals every process of the job, and a launcher may pass the signal on as well.
+    for member in [process, *psutil.Process(process.pid).children(recursive=True), process]:
+        os.kill(member.pid, number)
     os.kill(process.pid, signal.SIGCONT)
     process.join()
     assert process.exitcode == 128 + number
@@ -158,3 +164,104 @@ def test_atari_resumes_with_its_replay_and_new_episodes(capsys):
         3000,
         1,
     )
+
+
+class Forwarding(gym.Wrapper):
+    """Pickles, but cannot be unpickled in the usual way."""
+
+    def __getattr__(self, name):
+        return getattr(self.env, name)
+
+
+class WithQueue(gym.Wrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        self.queue = multiprocessing.Queue()
+
+
+class Unreadable(gym.Wrapper):
+    def __setstate__(self, state):
+        raise KeyError("simulator")
+
+
+def short(*extra, algo="dae_dqn"):
+    """A command whose run is stopped at step 24 of 48."""
+    keys = ["n_timesteps: 48", "callback: [{commands.SignalAt: {step: 24}}]", *extra]
+    config = write_config("Gauges-v0", keys)
+    return "train", "--algo", algo, "--env", "Gauges-v0", "-conf", config, "--eval-freq", -1, "--device", "cpu"
+
+
+def stop(*arguments):
+    with pytest.raises(SystemExit, match="143"):
+        run(*arguments)
+
+
+def progress():
+    return {path.name[:11]: (summary(path)["seed"], summary(path)["steps"]) for path in Path().glob("logs/*/*")}
+
+
+@pytest.mark.parametrize("unique", [[], ["--uuid"]])
+def test_each_command_resumes_its_own_run(unique):
+    flags = *short(), *unique, "--resume"
+    for variant in (["--seed", 1], ["--seed", 2], ["--seed", 1, "-params", "gamma:0.5"]):
+        stop(*flags, *variant)
+    run(*flags, "--seed", 1)
+    run(*flags, "--seed", 1)
+    assert progress() == {"Gauges-v0_1": (1, 48), "Gauges-v0_2": (2, 24), "Gauges-v0_3": (1, 24)}
+    stop(*short("gamma: 0.6"), *unique, "--resume", "--seed", 2)
+    run("train", "--env", "Gauges-v0", "--resume")
+    assert (progress()["Gauges-v0_2"], progress()["Gauges-v0_4"]) == ((2, 24), (2, 48))
+
+
+def test_a_named_run_refuses_other_settings_and_logs_to_its_own_tensorboard_folder():
+    for seed in (1, 2):
+        stop(*short(), "--seed", seed, "-tb", "boards")
+    resume = "train", "--resume", "logs/dae_dqn/Gauges-v0_1"
+    assert "has --seed 1, not 2" in refusal(*resume, "--seed", 2)
+    assert "has n_timesteps 48, not 99" in refusal(*resume, "-n", 99)
+    assert "has batch_size 8, not 9" in refusal(*resume, "-params", "batch_size:9")
+    run(*resume, "--seed", 1, "-n", 48, "--save-replay-buffer")
+    assert Path("logs/dae_dqn/Gauges-v0_1/replay_buffer.pkl").exists()
+    assert [len(list(folder.iterdir())) for folder in sorted(Path("boards/Gauges-v0").iterdir())] == [2, 1]
+
+
+@pytest.mark.parametrize("wrapper", ["Forwarding", "WithQueue", "Unreadable"])
+def test_an_env_that_resists_pickling_resumes(wrapper, capsys):
+    flags = *short(f"env_wrapper: test_resume.{wrapper}"), "--seed", 1, "--resume"
+    stop(*flags)
+    run(*flags)
+    assert progress() == {"Gauges-v0_1": (1, 48)}
+    assert ("start again" in capsys.readouterr().out) == (wrapper != "Forwarding")
+
+
+@pytest.mark.parametrize(
+    ("algo", "keys"),
+    [("ppo", "n_steps=8, batch_size=8, n_epochs=1"), ("sac", "learning_starts=36, batch_size=4, buffer_size=99")],
+)
+def test_a_stock_model_with_a_python_config_resumes_exactly(algo, keys):
+    Path("config.py").write_text(
+        "from torch import nn\n"
+        "class Own(nn.Tanh): pass\n"
+        f"entry = dict({keys}, n_timesteps=48, normalize=True, learning_rate=lambda left: left / 100)\n"
+        "hyperparams = {'default': entry | {'policy_kwargs': dict(net_arch=[8], activation_fn=Own)}}\n"
+    )
+    task = "--algo", algo, "--env", "Gauges-v0", "--env-kwargs", "levers:true", "-conf", "config.py", "--seed", 1
+    flags = "train", *task, "--eval-freq", 16, "--eval-episodes", 1, "--device", "cpu"
+    stopping = *flags, "-params", "callback:{'commands.SignalAt':{'step':24}}", "--resume"
+    stop(*stopping)
+    run(*stopping)
+    run(*flags, "-f", "whole")
+    assert_same_run(algo, Path("logs", algo, "Gauges-v0_1"))
+
+
+def test_a_checkpoint_of_the_first_release_resumes(capsys):
+    folder = Path("logs/incremental_dqn/CartPole-v1_1")
+    shutil.copytree(Path(__file__).parent / "data" / "format_1" / "stopped_run", folder)
+    episodes = load_results(str(folder))["r"].tolist()
+    run("train", "--resume", folder, "--save-replay-buffer", "--device", "cpu")
+    model = ALGORITHMS["incremental_dqn"].load(folder / "CartPole-v1.zip")
+    model.load_replay_buffer(folder / "replay_buffer.pkl")
+    assert (model.num_timesteps, model.grown_at, model.replay_buffer.size()) == (400, [100, 300], 400)
+    assert load_results(str(folder))["r"].tolist()[: len(episodes)] == episodes
+    assert np.load(folder / "evaluations.npz")["timesteps"].tolist() == [150, 300]
+    assert "start again" not in capsys.readouterr().out

@@ -1,5 +1,7 @@
 """The train and enjoy commands."""
 
+import io
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -7,14 +9,17 @@ from pathlib import Path
 import gymnasium as gym
 import pytest
 import yaml
-from commands import STAGED_ACROBOT, run, summary, write_config
+from commands import STAGED_ACROBOT, refusal, run, summary, write_config
 from moviepy import VideoFileClip
 from toys import assert_same_weights
 
 from sb3_incremental import DAEDQN
+from sb3_incremental.cli import COMMANDS
 from sb3_incremental.zoo.algorithms import ALGORITHMS
 from sb3_incremental.zoo.config import load_hyperparameters, read_yaml
+from sb3_incremental.zoo.enjoy import enjoy_parser
 from sb3_incremental.zoo.folders import claim_folder
+from sb3_incremental.zoo.train_options import train_parser
 
 pytestmark = pytest.mark.usefixtures("scratch")
 SHIPPED_ENVS = [
@@ -124,13 +129,81 @@ def test_classic_control_uses_the_zoos_own_hyperparameters():
         (["--env-kwargs", "max_dims:3"], "Did you mean 'max_dim'"),
         (["--env", "CartPole-v1", "-params", "expand_at:[5]"], "0 more stages"),
         (["-conf", "missing.yml"], "No such file"),
+        (["-params", "gamma:1.5"], "gamma must be"),
+        (["-params", "batch_size:32.5"], "batch_size must be a whole number"),
+        (["-params", "batch_size:true"], "batch_size must be a whole number"),
+        (["-params", "n_timesteps:-5"], "n_timesteps must be a whole number of at least 1"),
+        (["-params", "n_envs:0"], "n_envs must be a whole number of at least 1"),
+        (["-params", "min_epsilon:'0.1'"], "without quotes"),
+        (["-params", "learning_rate:exp_0.1"], "such as lin_1e-3"),
+        (["-params", "policy_kwargs:{'activation_fn':'nn.ReLU'}"], "write policy_kwargs as Python"),
+        (["-params", "policy_kwargs:'dict(activation_fn=ReLU)'"], "name 'ReLU' is not defined"),
+        (["-params", "policy_kwargs:{'net_arch':64}"], "net_arch must list"),
+        (["-params", "normalize:{'norm_ob':True}"], "Did you mean 'norm_obs'"),
+        (["-params", "expand_at:[1.5]"], "expand_at must be"),
+        (["-params", "seed:1"], "Give it as a flag: --seed"),
+        (["-params", "gamma=0.9"], "as name:value"),
+        (["-params", "n_timesteps:9", "-n", 8], "Give only one"),
+        (["-n", 0], "must be at least 1"),
+        (["--seed", -2], "--seed: must be from 0"),
+        (["--eval-episodes", 0], "must be at least 1"),
+        (["--eval-env-kwargs", "max_dims:3"], "Did you mean 'max_dim'"),
+        (["--device", "cuda:99"], "no device 'cuda:99'"),
+        (["--optimize"], "sb3-incremental tune"),
+        (["--n-trials", 5], "sb3-incremental tune"),
+        (["--study-name", "a"], "--study-name needs --trial-id"),
+        (["--expand"], "--expand needs --trained-agent"),
+        (["-i", "missing.zip"], "no saved agent at missing.zip"),
+        (["--algo", "ppo", "--save-replay-buffer"], "ppo has no replay"),
+        (["--algo", "sac", "--env", "CartPole-v1"], "SAC cannot train with this env"),
     ],
 )
 def test_a_mistake_gets_one_line_and_leaves_no_run(flags, message):
-    with pytest.raises(SystemExit, match=message) as error:
-        run("train", *flags)
-    assert "\n" not in error.value.code
-    assert not list(Path().glob("logs/*/*"))
+    assert message in refusal("train", *flags)
+
+
+def test_a_key_that_stands_twice_is_refused():
+    config = write_config("CartPole-v1", ["n_timesteps: 10", "batch_size: 16"])
+    assert "line 9 repeats the key batch_size" in refusal("train", "--env", "CartPole-v1", "-conf", config)
+
+
+@pytest.mark.parametrize(("command", "parser"), [("train", train_parser), ("enjoy", enjoy_parser)])
+def test_every_flag_of_the_zoo_is_known(command, parser):
+    source = (Path(sys.modules["rl_zoo3"].__file__).parent / f"{command}.py").read_text()
+    zoo_flags = set(re.findall(r'"(--?[a-zA-Z][\w-]*)"', source))
+    assert len(zoo_flags) > 15
+    assert zoo_flags <= parser()._option_string_actions.keys()
+
+
+def test_flags_are_read_as_typed():
+    flags = "--alg a2c --log-f wanted -n 1e3 -params gamma:0.9 -params use_sde:false --truncate-last-trajectory False"
+    words = ["--env-kwargs", "game:Boxing", "data:/my files/run [1].csv", "mode:max", "size:(2,3)", "name:'1'"]
+    assert vars(train_parser().parse_args([*flags.split(), *words])) == {
+        "algo": "a2c",
+        "log_folder": "wanted",
+        "n_timesteps": 1000,
+        "hyperparams": {"gamma": 0.9, "use_sde": False},
+        "truncate_last_trajectory": False,
+        "env_kwargs": {"game": "Boxing", "data": "/my files/run [1].csv", "mode": "max", "size": (2, 3), "name": "1"},
+    }
+
+
+def test_any_folder_and_a_narrow_console_will_do(monkeypatch):
+    console = io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True)
+    monkeypatch.setattr(sys, "stdout", console)
+    folder, config = "my τ's [1] *logs", write_config("Gauges-v0", ["n_timesteps: 20"])
+    for _ in range(2):
+        run("train", "--env", "Gauges-v0", "-conf", config, "-f", folder, "--save-freq", 10, "--uuid")
+    run("enjoy", "--env", "Gauges-v0", "-f", folder, "--load-last-checkpoint", "-n", 25, "--reward-log", folder)
+    for command in COMMANDS:
+        with pytest.raises(SystemExit, match="0"):
+            run(command, "--help")
+    (latest,) = Path(folder, "dae_dqn").glob("Gauges-v0_2_*")
+    assert summary(latest)["curve"]["steps"] == [10, 20]
+    assert len(Path(folder, "0.monitor.csv").read_text().splitlines()) == 4
+    output = console.buffer.getvalue().decode("cp1252")
+    assert f"Loading {latest / 'rl_model_20_steps.zip'}".replace("τ", "\\u03c4") in output
+    assert "2 Episodes" in output
 
 
 def test_two_runs_never_share_a_folder():

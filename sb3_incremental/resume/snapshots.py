@@ -2,7 +2,6 @@
 
 import io
 import pickle
-from collections.abc import Iterator
 from typing import Any
 
 import cloudpickle
@@ -42,9 +41,17 @@ class Snapshot(gym.Wrapper):
             restored = pickle.loads(snapshot)
         except Exception:
             return False
-        for monitor, fresh in zip(_monitors(restored), _monitors(self.env), strict=True):
-            monitor.results_writer = fresh.results_writer
-            monitor.t_start = fresh.t_start
+        layers = _layers(restored)
+        fresh_layers = _layers(self.env)
+        if [type(layer).__name__ for layer in layers] != [type(layer).__name__ for layer in fresh_layers]:
+            return False
+        for layer, fresh in zip(layers, fresh_layers, strict=True):
+            # The code may have gained attributes since the snapshot was taken.
+            for name, value in vars(fresh).items():
+                vars(layer).setdefault(name, value)
+            if isinstance(layer, Monitor) and isinstance(fresh, Monitor):
+                layer.results_writer = fresh.results_writer
+                layer.t_start = fresh.t_start
         self.env = restored
         return True
 
@@ -69,11 +76,9 @@ def _fill(env: gym.Env, attributes: dict[str, Any]) -> None:
     vars(env).update(attributes)
 
 
-def _monitors(env: gym.Env) -> Iterator[Monitor]:
-    while isinstance(env, gym.Wrapper):
-        if isinstance(env, Monitor):
-            yield env
-        env = env.env
+def _layers(env: gym.Env) -> list[gym.Env]:
+    """From the outermost wrapper to the env itself."""
+    return [env, *_layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
 
 
 def take_snapshots(env: VecEnv) -> dict[str, Any]:

@@ -25,6 +25,10 @@ def agent_arguments(agent: type[BaseAlgorithm], config: Config) -> dict[str, Any
     """The keys of a config that are meant for the agent, with text turned into objects as the zoo does."""
     others = (*ZOO_KEYS, *NOISE_KEYS, *GROWTH_KEYS, *EXPAND_KEYS)
     arguments = {key: value_of(config, key) for key in config if key not in others}
+    for key, value in arguments.items():
+        if isinstance(value, dict):
+            # SB3 adds entries to the dicts that it is given.
+            arguments[key] = dict(value)
     for key in SCHEDULE_KEYS:
         if isinstance(arguments.get(key), str):
             arguments[key] = SimpleLinearSchedule(arguments[key].removeprefix("lin_"))

@@ -73,6 +73,7 @@ def main(arguments: list[str]) -> None:
     print(f"Loading {saved.path}")
     start = _loaded(options, saved)
     envs = EnvMaker(
+        ALL_ALGORITHMS[options.algo],
         options.env,
         start.config,
         options.seed,

@@ -10,6 +10,7 @@ import gymnasium as gym
 from rl_zoo3.utils import get_wrapper_class
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecFrameStack, VecNormalize
 
 from sb3_incremental.zoo.atari import atari_env
@@ -31,6 +32,7 @@ class EnvMaker:
     :param eval_env_kwargs: Changes to the config's ``env_kwargs`` for evaluation.
     """
 
+    agent: type[BaseAlgorithm]
     source: EnvSource
     config: Config
     seed: int
@@ -86,17 +88,31 @@ class EnvMaker:
         vec_env_wrapper: Any = get_wrapper_class(self.config, "vec_env_wrapper")
         if vec_env_wrapper is not None:
             env = vec_env_wrapper(env)
-        options = normalize_options(self.config)
-        if options is not None:
-            if "gamma" in self.config:
-                options.setdefault("gamma", self.config["gamma"])
-            if evaluation:
-                options.update(training=False, norm_reward=False)
-            env = VecNormalize(env, **options)
-        if self.config.get("frame_stack"):
-            env = VecFrameStack(env, self.config["frame_stack"])
+        if normalizes_whole_stacks(self.agent):
+            env = self._normalized(self._stacked(env), evaluation)
+        else:
+            env = self._stacked(self._normalized(env, evaluation))
         # This puts the channels of images first.
         return BaseAlgorithm._wrap_env(env)
+
+    def _stacked(self, env: VecEnv) -> VecEnv:
+        frames = self.config.get("frame_stack")
+        return VecFrameStack(env, frames) if frames else env
+
+    def _normalized(self, env: VecEnv, evaluation: bool) -> VecEnv:
+        options = normalize_options(self.config)
+        if options is None:
+            return env
+        if "gamma" in self.config:
+            options.setdefault("gamma", self.config["gamma"])
+        if evaluation:
+            options.update(training=False, norm_reward=False)
+        return VecNormalize(env, **options)
+
+
+def normalizes_whole_stacks(agent: type[BaseAlgorithm]) -> bool:
+    """The zoo normalises each frame and then stacks them. That fails with replay, which stores what VecNormalize saw."""
+    return issubclass(agent, OffPolicyAlgorithm)
 
 
 def normalize_options(config: Config) -> dict[str, Any] | None:

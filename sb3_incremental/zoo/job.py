@@ -111,13 +111,13 @@ class Job:
             held.callback(lock_folder(folder.path).release)
             checkpoint = Checkpoint(folder.path)
             flags = folder.read_flags()
-            envs = EnvMaker(
-                options.env, folder.read_config(), options.seed, options.vec_env, options.eval_env_kwargs or {}
-            )
+            agent = ALL_ALGORITHMS[options.algo]
+            eval_env_kwargs = options.eval_env_kwargs or {}
+            envs = EnvMaker(agent, options.env, folder.read_config(), options.seed, options.vec_env, eval_env_kwargs)
             checkpoint.rewind_episode_logs()
             env = envs.training(folder.path, Snapshot)
             held.callback(env.close)
-            model = checkpoint.load_model(ALL_ALGORITHMS[options.algo], env, options.device, options.verbose)
+            model = checkpoint.load_model(agent, env, options.device, options.verbose)
             run = Run(options.algo, envs, model, flags["first_step"], flags.get("grew_from"), reports_stages=True)
             held.enter_context(run)
             flags["save_replay_buffer"] = options.save_replay_buffer

@@ -53,7 +53,7 @@ class _ZooTuning(ExperimentManager):
         if any(config.get(key) for key in GROWTH_KEYS):
             raise ValueError("The zoo's --optimize cannot grow a model. Use sb3-incremental tune.")
         if "policy" not in config:
-            with closing(EnvMaker(options.env, config, options.seed).evaluation()) as env:
+            with closing(EnvMaker(ALGORITHMS[options.algo], options.env, config, options.seed).evaluation()) as env:
                 config["policy"] = suitable_policy(ALGORITHMS[options.algo], env.observation_space)
         return config, dict(config)
 

@@ -72,7 +72,7 @@ def build_run(
         config = start.config
         make_model = start.model_in
         grew_from = start.origin()
-    envs = EnvMaker(env, config, seed, vec_env, eval_env_kwargs or {})
+    envs = EnvMaker(agent, env, config, seed, vec_env, eval_env_kwargs or {})
     with ExitStack() as on_failure:
         training_env = envs.training(monitor_dir, training_wrapper)
         on_failure.callback(training_env.close)

@@ -1,0 +1,27 @@
+!!python/object/apply:collections.OrderedDict
+- - - batch_size
+    - 8
+  - - buffer_size
+    - 400
+  - - env_wrapper
+    - - sb3_incremental.ExpandingObservations:
+          groups:
+          - - 2
+          - - 3
+          - - 0
+            - 1
+  - - expand_at
+    - - 0.25
+      - 0.75
+  - - learning_starts
+    - 20
+  - - n_timesteps
+    - 400
+  - - normalize
+    - true
+  - - policy
+    - MlpPolicy
+  - - policy_kwargs
+    - dict(net_arch=[8])
+  - - target_update_interval
+    - 30
