@@ -111,7 +111,7 @@ class EnvMaker:
 
 
 def normalizes_whole_stacks(agent: type[BaseAlgorithm]) -> bool:
-    """The zoo normalises each frame and then stacks them. That fails with replay, which stores what VecNormalize saw."""
+    """The zoo normalises each frame before stacking. That fails with replay, which stores what VecNormalize saw."""
     return issubclass(agent, OffPolicyAlgorithm)
 
 

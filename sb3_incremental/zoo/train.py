@@ -34,27 +34,13 @@ def main(arguments: list[str]) -> None:
         _resume(folder, typed, dry_run)
         return
     check_combination(typed)
-    options = _with_trained_agents_task(TrainOptions(**typed), typed)
+    options = TrainOptions.as_typed(typed)
     _prepare(options)
     earlier = None if resume is None else run_of_command(options, typed)
     if earlier is not None and _has_begun(earlier):
         _resume(earlier, typed, dry_run)
     else:
         _start(_for_console(options, typed), ["sb3-incremental", "train", *arguments], dry_run)
-
-
-def _with_trained_agents_task(options: TrainOptions, typed: dict[str, Any]) -> TrainOptions:
-    """A trained agent stays with its algorithm and its env, unless the command names others."""
-    saved = options.saved_agent()
-    if saved is None:
-        return options
-    if "algo" not in typed:
-        options = replace(options, algo=saved.algo)
-    if "env" not in typed and "env" in saved.flags:
-        options = replace(options, env=saved.flags["env"])
-    if "gym_packages" not in typed and options.env == saved.flags.get("env"):
-        options = replace(options, gym_packages=saved.flags["gym_packages"])
-    return options
 
 
 def _prepare(options: TrainOptions) -> None:

@@ -1,9 +1,10 @@
 """The flags of ``train``: the RL Zoo's, under the same names, and ours."""
 
 import argparse
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
+from sb3_incremental.zoo.algorithms import algorithm_name
 from sb3_incremental.zoo.config import load_hyperparameters
 from sb3_incremental.zoo.flags import (
     DEFAULT_ALGO,
@@ -114,6 +115,20 @@ class TrainOptions:
         """From a dict that may hold other things too."""
         return cls(**{one.name: flags[one.name] for one in fields(cls) if one.name in flags})
 
+    @classmethod
+    def as_typed(cls, typed: dict[str, Any]) -> "TrainOptions":
+        """From the flags that were typed. A trained agent keeps its algorithm and its env, unless they name others."""
+        options = cls.of(typed)
+        saved = options.saved_agent()
+        if saved is not None:
+            if "algo" not in typed:
+                options = replace(options, algo=saved.algo)
+            if "env" not in typed and "env" in saved.flags:
+                options = replace(options, env=saved.flags["env"])
+            if "gym_packages" not in typed and options.env == saved.flags.get("env"):
+                options = replace(options, gym_packages=saved.flags["gym_packages"])
+        return replace(options, algo=algorithm_name(options.algo))
+
     def saved_agent(self) -> SavedAgent | None:
         if not self.trained_agent:
             return None
@@ -151,6 +166,29 @@ def check_combination(typed: dict[str, Any]) -> None:
             raise ValueError(f"{flag(name)} needs {' and '.join(missing)}.")
 
 
+def add_config_flags(parser: argparse.ArgumentParser) -> None:
+    """The algorithm, the env, and those that :meth:`TrainOptions.load_config` reads."""
+    add_task_flags(parser)
+    add = parser.add_argument
+    add("-conf", "--conf-file", metavar="FILE", help="hyperparameters: YAML, a Python file or a module")
+    add("-params", "--hyperparams", nargs="+", action=StoreKeywords, metavar="NAME:VALUE", help="such as gamma:0.9")
+    add("-n", "--n-timesteps", type=count_or_default, metavar="STEPS", help="instead of the config's")
+    add("--env-kwargs", nargs="+", action=StoreKeywords, metavar="NAME:VALUE", help="for the env's constructor")
+    add("--trial-id", type=whole, help="take the config from this trial of a study")
+    add("--storage", help="the database of that study")
+    add("--study-name", help="its name")
+
+
+def add_trained_agent_flags(parser: argparse.ArgumentParser) -> None:
+    """Those that :meth:`TrainOptions.saved_agent` reads, and the arguments of ``expand``."""
+    add = parser.add_argument_group("starting from a trained agent").add_argument
+    add("-i", "--trained-agent", metavar="ZIP", help="without -conf it keeps its own settings")
+    add("--replay-buffer", metavar="FILE", help="its replay; by default the replay_buffer.pkl beside it")
+    add("--vecnormalize", metavar="FILE", help="the statistics of a stock model; by default those of its run")
+    add("--truncate-last-trajectory", type=_switch, metavar="BOOL", help="end the replay's last episode (true)")
+    add_growth_flags(parser)
+
+
 def train_parser() -> argparse.ArgumentParser:
     """It has no defaults, so its result shows what was typed."""
     parser = Parser(
@@ -159,26 +197,13 @@ def train_parser() -> argparse.ArgumentParser:
         description="Train an agent. The flags are the RL Zoo's, with more for growing and resuming.",
         argument_default=argparse.SUPPRESS,
     )
-    add_task_flags(parser)
+    add_config_flags(parser)
     add = parser.add_argument
-    add("-conf", "--conf-file", metavar="FILE", help="hyperparameters: YAML, a Python file or a module")
-    add("-params", "--hyperparams", nargs="+", action=StoreKeywords, metavar="NAME:VALUE", help="such as gamma:0.9")
-    add("-n", "--n-timesteps", type=count_or_default, metavar="STEPS", help="instead of the config's")
-    add("--env-kwargs", nargs="+", action=StoreKeywords, metavar="NAME:VALUE", help="for the env's constructor")
     add("--seed", type=_seed, help="random by default")
-    add("--trial-id", type=whole, help="take the config from this trial of a study")
-    add("--storage", help="the database of that study")
-    add("--study-name", help="its name")
+    add("--expand", action="store_true", help="grow the --trained-agent to this env")
     add("--dry-run", action="store_true", help="check all, show what would grow, and neither train nor save")
     add(*TUNING_FLAGS, nargs="?", action=_RefuseTuning, help=argparse.SUPPRESS)
-
-    add = parser.add_argument_group("starting from a trained agent").add_argument
-    add("-i", "--trained-agent", metavar="ZIP", help="go on with it; without -conf it keeps its own settings")
-    add("--expand", action="store_true", help="grow it to this env")
-    add("--replay-buffer", metavar="FILE", help="its replay; by default the replay_buffer.pkl beside it")
-    add("--vecnormalize", metavar="FILE", help="the statistics of a stock model; by default those of its run")
-    add("--truncate-last-trajectory", type=_switch, metavar="BOOL", help="end the replay's last episode (true)")
-    add_growth_flags(parser)
+    add_trained_agent_flags(parser)
 
     add = parser.add_argument_group("evaluation").add_argument
     add("--eval-freq", type=whole, metavar="STEPS", help="25000 by default; 0 for only the final score, -1 for none")
