@@ -7,7 +7,7 @@ import torch as th
 from stable_baselines3.common.buffers import DictReplayBuffer, ReplayBuffer
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_incremental.replay.arrays import at_slots, flat_actions
+from sb3_incremental.replay.arrays import flat_actions
 from sb3_incremental.replay.batch import Batch
 from sb3_incremental.replay.buffer import IncrementalReplayBuffer
 from sb3_incremental.replay.interface import Replay, old_places
@@ -18,11 +18,9 @@ def as_replay(buffer: ReplayBuffer) -> Replay:
     """The interface to any buffer. All state stays on the buffer, so the result need not be kept."""
     if not isinstance(buffer, IncrementalReplayBuffer):
         return BufferAdapter(buffer)
-    if _is_method(buffer.sample, IncrementalReplayBuffer.sample) and _is_method(
-        buffer._get_samples, IncrementalReplayBuffer._get_samples
-    ):
-        return buffer
-    return BufferAdapter(buffer)
+    has_our_sample = _is_method(buffer.sample, IncrementalReplayBuffer.sample)
+    has_our_rows = _is_method(buffer._get_samples, IncrementalReplayBuffer._get_samples)
+    return buffer if has_our_sample and has_our_rows else BufferAdapter(buffer)
 
 
 def _is_method(method: Any, function: Any) -> bool:
@@ -38,7 +36,7 @@ class BufferAdapter(Replay):
     def __init__(self, buffer: ReplayBuffer) -> None:
         self._buffer = buffer
         self._ours = buffer if isinstance(buffer, IncrementalReplayBuffer) else None
-        if self._ours is None and getattr(buffer, "old_rows", 0):
+        if self._ours is None and self.old_rows > 0:
             self._count_overwritten_rows()
 
     def _count_overwritten_rows(self) -> None:
@@ -142,8 +140,7 @@ class BufferAdapter(Replay):
 def _with_weights_and_masks(batch: Batch, buffer: IncrementalReplayBuffer) -> tuple[Batch, np.ndarray]:
     """Add what SB3's samples have no place for. That needs their rows to be those that the buffer drew."""
     draw = buffer.last_draw
-    drawn_actions = None if draw is None else flat_actions(buffer.action_space, at_slots(buffer.actions, draw.slots))
-    if draw is None or not np.array_equal(drawn_actions, batch.actions):  # type: ignore[arg-type]
+    if draw is None or not np.array_equal(buffer.actions_at(draw.slots), batch.actions):
         raise ValueError(
             f"With priorities or action masks, {type(buffer).__name__}.sample() must return the transitions of one "
             "call of super().sample(), in their order. It may change their rewards and observations."

@@ -106,7 +106,7 @@ def chunks(start: int, stop: int, array: Any) -> Iterator[slice]:
 def cut(buffer: ReplayBuffer, rows: int | slice, where: np.ndarray | bool = True) -> None:
     """Mark transitions as truncated, unless they end an episode anyway."""
     # SB3's buffers that ignore time limits would never clear the mark. Ours always does.
-    if buffer.handle_timeout_termination or is_ours(buffer):
+    if getattr(buffer, "handle_timeout_termination", False) or is_ours(buffer):
         unfinished = (buffer.dones[rows] == 0) & where
         buffer.dones[rows][unfinished] = 1
         buffer.timeouts[rows][unfinished] = 1

@@ -197,7 +197,8 @@ class IncrementalReplayBuffer(ReplayBuffer, Replay):
         # The weights undo the priorities within each part, and leave the shares of the parts as they were asked for.
         priorities = np.zeros(len(is_old))
         for places, start, stop in ((is_old, oldest, first_new), (~is_old, first_new, end)):
-            slots[places], priorities[places] = self.priorities.sample_between(np.count_nonzero(places), start, stop)
+            count = int(np.count_nonzero(places))
+            slots[places], priorities[places] = self.priorities.sample_between(count, start, stop)
         return Draw(slots, importance_weights(priorities, beta))
 
     def _slots_in(self, rows: np.ndarray) -> np.ndarray:
@@ -211,7 +212,7 @@ class IncrementalReplayBuffer(ReplayBuffer, Replay):
         last, rewards, discounts = self._returns(slots, env)
         discounts = self._continues(last) * discounts
         observations, next_observations = self._observations(slots, last, env)
-        actions = self._action_indices(slots)
+        actions = self.actions_at(slots)
         batch = Batch(observations, actions, rewards, discounts, next_observations, weights)
         return batch if self.next_masks is None else self.with_masks(batch, last)
 
@@ -256,7 +257,8 @@ class IncrementalReplayBuffer(ReplayBuffer, Replay):
     def _continues(self, slots: np.ndarray) -> np.ndarray:
         return self.dones.take(slots) <= self.timeouts.take(slots)
 
-    def _action_indices(self, slots: np.ndarray) -> np.ndarray:
+    def actions_at(self, slots: np.ndarray) -> np.ndarray:
+        """The flat index of the action in each slot."""
         if self.action_space.shape:
             return flat_actions(self.action_space, at_slots(self.actions, slots))
         return action_indices(self.action_space, self.actions.take(slots).astype(np.int64, copy=False))

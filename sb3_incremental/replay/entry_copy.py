@@ -5,7 +5,16 @@ from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
 
 from sb3_incremental.growth.change import SpaceChange
-from sb3_incremental.replay.arrays import Pair, chunks, empty_pair, entry_shape, frame_stack_of, pairs, store_of
+from sb3_incremental.replay.arrays import (
+    ObservationArray,
+    Pair,
+    chunks,
+    empty_pair,
+    entry_shape,
+    frame_stack_of,
+    pairs,
+    store_of,
+)
 from sb3_incremental.replay.frames import BLANK, SPARE_PLANES, FrameStore, planes_per_step
 from sb3_incremental.replay.layout import Layout
 from sb3_incremental.spaces import resting_value
@@ -109,7 +118,7 @@ class EntryCopy:
             self._copy_rows(1, slice(row, row + 1), images[1])
             store.add(row, images[0, 0], images[1, 0])
 
-    def _copy_side(self, side: int, array: np.ndarray, n_rows: int) -> None:
+    def _copy_side(self, side: int, array: ObservationArray, n_rows: int) -> None:
         for rows in chunks(0, n_rows, array):
             self._copy_rows(side, rows, array[rows])
 

@@ -15,6 +15,7 @@ from sb3_incremental.replay.buffer import IncrementalReplayBuffer
 from sb3_incremental.replay.filling import fill, rearranged
 from sb3_incremental.replay.identity import Identity, check_identity, check_shapes, shapes_of
 from sb3_incremental.replay.layout import plan_layout, whole_transitions
+from sb3_incremental.spaces import entries
 
 #: SB3's buffers whose work ours does.
 REPLACED_BUFFERS = (ReplayBuffer, DictReplayBuffer, NStepReplayBuffer)
@@ -57,7 +58,8 @@ def read_buffer(
     except (EOFError, pickle.UnpicklingError, json.JSONDecodeError, UnicodeDecodeError) as error:
         raise ValueError("The replay file is truncated or damaged. Use another copy, or go on without it.") from error
     if identity is not None:
-        check_identity(found_identity, identity.for_file(shapes_of(observation_space, action_space)))
+        wanted_identity = identity.for_file(shapes_of(observation_space, action_space))
+        check_identity(found_identity, wanted_identity, entries(observation_space))
 
     replay = as_replay(stored)
     old_rows = replay.n_old // stored.n_envs

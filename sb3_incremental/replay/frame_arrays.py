@@ -98,7 +98,7 @@ class FrameArray(NDArrayOperatorsMixin):
         if isinstance(first, slice):
             return _Window.onto(self, rows[first]), (slice(None), *rest)
         if isinstance(first, int | np.integer):
-            return _Window.onto(self, rows[[first]]), (0, *rest)
+            return _Window.onto(self, rows[[int(first)]]), (0, *rest)
         first = np.asarray(first)
         if first.dtype == bool:
             return self._window_for((*first.nonzero(), *rest))

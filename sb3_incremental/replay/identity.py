@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,8 +22,8 @@ class Identity:
     :param changes: The result of :func:`describe_change` for each of the model's growths.
     """
 
-    action_names: Any = None
-    feature_names: Any = None
+    action_names: Sequence[str] | None = None
+    feature_names: Mapping[str, Sequence[str]] | None = None
     changes: Sequence[Any] = ()
     frame_stack: int | None = None
 
@@ -86,14 +86,17 @@ def check_shapes(found: dict[str, Any], wanted: dict[str, Any]) -> None:
             _refuse(name, found[name], wanted[name])
 
 
-def check_identity(found: dict[str, Any], wanted: dict[str, Any]) -> None:
-    """Compare two results of :meth:`Identity.for_file`. A file that has none is from before any change of order."""
+def check_identity(found: dict[str, Any], wanted: dict[str, Any], keys: Iterable[str]) -> None:
+    """Compare two results of :meth:`Identity.for_file`. A file that has none is from before any change of order.
+
+    :param keys: Those of the observation's entries.
+    """
     known = [name for name in wanted if name != "order" and None not in (found.get(name), wanted[name])]
     for name in known:
         if found[name] != wanted[name]:
             _refuse(name, found[name], wanted[name])
-    # Equal names settle it, also between a grown model and one that was trained on the new env from the start.
-    if "action names" in known and "feature names" in known:
+    # Equal names for everything settle it, also between a grown model and one that was trained on the new env from the start.
+    if "action names" in known and "feature names" in known and set(keys) <= set(wanted["feature names"]):
         return
     if found.get("order", []) != wanted["order"]:
         raise ValueError(

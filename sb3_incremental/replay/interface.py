@@ -169,7 +169,7 @@ class Replay(ABC):
         for key, mask in (padded or {}).items():
             space = entries(self.buffer.observation_space)[key]
             if isinstance(space, spaces.Discrete):
-                mask = np.all(mask)
+                mask = np.all(mask, keepdims=True)
             if np.any(mask):
                 masks[key] = np.reshape(mask, entry_shape(space)) | masks.get(key, False)
         self.padded = masks
