@@ -1,26 +1,31 @@
 """The DAE paper's Figs. 4 and 5: eight methods on Expanding World, with its authors' settings."""
 
 from argparse import ArgumentParser, Namespace
-from functools import partial
 from pathlib import Path
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
 
 from sb3_incremental.experiments import dae_trace, stage_report
-from sb3_incremental.experiments.report import Report, run_all
-from sb3_incremental.experiments.staged_run import RUN_KEYS, pass_stages
+from sb3_incremental.experiments.flags import add_budget, add_selection
+from sb3_incremental.experiments.report import Report, Runs, first_seeds, run_all
+from sb3_incremental.experiments.staged_run import pass_stages
+from sb3_incremental.jobs import Job
 from sb3_incremental.zoo.config import read_yaml
 from sb3_incremental.zoo.flags import count
+from sb3_incremental.zoo.keys import Config
+from sb3_incremental.zoo.run import build_run
 
 SEEDS = range(100, 120)
 ENV = "ExpandingWorld-v0"
+N_STAGES = 10
+ALGO = "incremental_dqn"
 AUTHORS_FILE = Path(__file__).with_name("authors_learner.yml")
 AUTHORS_LEARNER = read_yaml(AUTHORS_FILE)[ENV] | {"new_weights": "authors"}
 AUTHORS_DAE = {"name": "dae", "min_epsilon": 0.1, "max_epsilon": 0.2, "update_every": 1, "new_action_logit": -100.0}
 RETRAIN = "retrain"
 #: Each of the paper's methods, as changes to the learner.
-PAPER_METHODS: dict[str, dict[str, Any]] = {
+PAPER_METHODS: dict[str, Config] = {
     "dae": {"exploration": AUTHORS_DAE},
     "epsilon_greedy": {},
     RETRAIN: {},
@@ -31,7 +36,8 @@ PAPER_METHODS: dict[str, dict[str, Any]] = {
     "rnd": {"exploration": "rnd", "exploration_initial_eps": 0.0, "exploration_final_eps": 0.0},
 }
 #: These plainly stall, so they get only the first seeds.
-STALLING, STALLING_SEEDS = (RETRAIN, "softmax", "noisy_nets", "rnd"), 10
+STALLING = (RETRAIN, "softmax", "noisy_nets", "rnd")
+STALLING_SEEDS = 10
 
 
 class NeverTerminal(gym.Wrapper):
@@ -42,40 +48,45 @@ class NeverTerminal(gym.Wrapper):
         return observation, reward, False, terminated or truncated, info
 
 
-def run(method: str, hyperparams: dict[str, Any], bootstraps_ends: bool, seed: int) -> dict[str, Any]:
+def run(method: str, hyperparams: Config, bootstraps_ends: bool, seed: int) -> Job:
     wrapper = NeverTerminal if bootstraps_ends else None
-    return pass_stages(partial(gym.make, ENV), "incremental_dqn", hyperparams, seed, method == RETRAIN, wrapper)
+    return pass_stages(ALGO, ENV, hyperparams, seed, retrain=method == RETRAIN, training_wrapper=wrapper)
 
 
-def run_trace(hyperparams: dict[str, Any], steps_per_stage: int, seed: int) -> dict[str, Any]:
-    return dae_trace.trace(NeverTerminal(gym.make(ENV)), hyperparams, steps_per_stage, seed)
+def run_trace(hyperparams: Config, steps_per_stage: int, seed: int) -> Job:
+    timetable = {
+        "n_timesteps": steps_per_stage * N_STAGES,
+        "expand_at": [steps_per_stage * stage for stage in range(1, N_STAGES)],
+    }
+    with build_run(ALGO, ENV, hyperparams | timetable, seed, training_wrapper=NeverTerminal) as training:
+        return dae_trace.trace(training, steps_per_stage)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add = parser.add_argument
-    add(
-        "--methods", nargs="+", choices=PAPER_METHODS, default=list(PAPER_METHODS), metavar="METHOD", help="%(choices)s"
-    )
-    add("--budget", type=count, default=AUTHORS_LEARNER["n_timesteps"], help="the most steps of a run")
-    add("--trace-seeds", type=count, default=2, help="how many of the seeds Fig. 5 averages")
+    add_selection(parser, "--methods", PAPER_METHODS)
+    add_budget(parser, "the most steps of a run", default=AUTHORS_LEARNER["n_timesteps"])
+    parser.add_argument("--trace-seeds", type=count, default=2, help="how many seeds Fig. 5 averages; 2 by default")
 
 
 def measure(options: Namespace) -> Report:
-    learner = AUTHORS_LEARNER | {"n_timesteps": options.budget}
-    jobs = [
-        dict(method=method, hyperparams=learner | PAPER_METHODS[method], bootstraps_ends=True, seed=seed)
-        for number, seed in enumerate(options.seeds)
-        for method in options.methods
-        if method not in STALLING or number < STALLING_SEEDS
-    ]
+    jobs = []
+    for method in options.methods:
+        config = AUTHORS_LEARNER | {"n_timesteps": options.budget} | PAPER_METHODS[method]
+        seeds = first_seeds(options, STALLING_SEEDS) if method in STALLING else options.seeds
+        jobs += [dict(method=method, hyperparams=config, bootstraps_ends=True, seed=seed) for seed in seeds]
     runs = run_all(run, jobs, options)
     figures = {"stages": stage_report.figure(runs)}
     if "dae" in options.methods:
-        agent = {key: value for key, value in (learner | PAPER_METHODS["dae"]).items() if key not in RUN_KEYS}
-        steps = max(options.budget // runs[0]["n_stages"], 1)
-        jobs = [
-            dict(hyperparams=agent, steps_per_stage=steps, seed=seed) for seed in options.seeds[: options.trace_seeds]
-        ]
-        traces = run_all(run_trace, jobs, options, "traces")
-        figures["trace"] = dae_trace.figure(traces)
+        figures["trace"] = dae_trace.figure(_traces(options))
     return Report(stage_report.table(runs), figures)
+
+
+def _traces(options: Namespace) -> Runs:
+    """Fig. 5 grows on a timetable, which shares the budget among the stages."""
+    config = AUTHORS_LEARNER | PAPER_METHODS["dae"]
+    del config["n_timesteps"]
+    del config["expand_on_success"]
+    steps_per_stage = max(options.budget // N_STAGES, 1)
+    seeds = options.seeds[: options.trace_seeds]
+    jobs = [dict(hyperparams=config, steps_per_stage=steps_per_stage, seed=seed) for seed in seeds]
+    return run_all(run_trace, jobs, options, "traces")

@@ -1,4 +1,4 @@
-"""What all benchmarks share: running their jobs, picking out runs, and laying out figures."""
+"""What all benchmarks share: running their jobs, and picking runs out of the results."""
 
 from argparse import Namespace
 from collections.abc import Callable
@@ -8,9 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 
+from sb3_incremental.experiments.kept_runs import kept_runs
 from sb3_incremental.jobs import Job, run_jobs
+from sb3_incremental.plotting.figures import panels  # noqa: F401
 
-Runs = list[dict[str, Any]]
+#: Each run is a job merged with its result.
+Runs = list[Job]
 
 
 class Report(NamedTuple):
@@ -21,10 +24,18 @@ class Report(NamedTuple):
 
 
 def run_all(
-    function: Callable[..., Job], jobs: list[Job], options: Namespace, name: str = "runs", **engine: Any
+    function: Callable[..., Job], jobs: list[Job], options: Namespace, name: str = "runs", device: str = "cpu"
 ) -> Runs:
+    """Run the jobs that the benchmark's folder lacks. With ``--redraw``, only read them."""
     path = options.log_folder / f"{name}.jsonl"
-    return run_jobs(function, jobs, path, options.n_jobs, ray_address=options.ray_address, **engine)
+    if options.redraw:
+        return kept_runs(jobs, path)
+    return run_jobs(function, jobs, path, options.n_jobs, options.ray_address, device)
+
+
+def first_seeds(options: Namespace, count: int) -> list[int]:
+    """The seeds of a row that needs fewer than the others. Seeds that the user names hold for all rows."""
+    return options.seeds if options.seeds_are_given else options.seeds[:count]
 
 
 def require(module: str, task: str) -> None:
@@ -33,18 +44,13 @@ def require(module: str, task: str) -> None:
 
 
 def distinct(runs: Runs, field: str) -> list[Any]:
+    """The values of a field, in the order in which they first occur."""
     return list(dict.fromkeys(run[field] for run in runs))
 
 
-def where(runs: Runs, **wanted: Any) -> Runs:
+def where(runs: Runs, **wanted: object) -> Runs:
     return [run for run in runs if all(run[field] == value for field, value in wanted.items())]
 
 
 def column(runs: Runs, field: str) -> np.ndarray:
     return np.array([run[field] for run in runs], float)
-
-
-def panels(n_rows: int, n_columns: int, width: float = 4.0, height: float = 3.0) -> tuple[Figure, Any]:
-    """A figure, and its axes by row and column."""
-    figure = Figure(figsize=(width * n_columns, height * n_rows), layout="constrained")
-    return figure, figure.subplots(n_rows, n_columns, squeeze=False)

@@ -1,43 +1,90 @@
 """What a study leaves in its folder."""
 
+import shlex
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 
 import optuna
 import yaml
 from matplotlib import pyplot
+from optuna.trial import FrozenTrial, TrialState
 from optuna.visualization import matplotlib as plots
 
 from sb3_incremental.files import replacing
+from sb3_incremental.tuning.question import Question
+from sb3_incremental.zoo.storage import config_of
 from sb3_incremental.zoo.summary import write_summary
+from sb3_incremental.zoo.trained import SavedAgent
+
+BEST_FILE = "best.yml"
 
 
-def write_report(study: optuna.Study, folder: Path) -> None:
+def write_report(study: optuna.Study, question: Question, trained: SavedAgent | None, folder: Path) -> None:
     """``best.yml``, the best trial's runs, and the history, sensitivity and importance plots."""
-    settings, best = study.user_attrs["settings"], study.best_trial
-    name, seeds = settings["objective"], ", ".join(map(str, settings["seeds"]))
-    command = f"sb3-incremental train --algo {settings['algo']} --env {settings['env']} -conf best.yml"
-    with replacing(folder / "best.yml") as draft:
-        draft.write_text(
-            f"# Trial {best.number}: mean {name} {best.value:g} over seeds {seeds}. To repeat one of its runs:\n"
-            f"# {command} --eval-episodes {settings['eval_episodes']} --num-threads 1 --device cpu --seed SEED\n"
-            + yaml.safe_dump({settings["env"]: best.user_attrs["hyperparams"]}, default_flow_style=None)
-        )
+    n_complete = len(study.get_trials(deepcopy=False, states=[TrialState.COMPLETE]))
+    if n_complete == 0:
+        raise ValueError("Every trial was pruned, so none is the best. Ask for more with --n-trials.")
+    best = study.best_trial
+    result = f"mean {question.objective} {best.value:g} over seeds {', '.join(map(str, question.seeds))}"
+    command = train_command(question, best, trained, folder / BEST_FILE)
+    _write_best(folder, question, best, f"Trial {best.number}: {result}. To repeat one of its runs:\n{command}")
     for summary in best.user_attrs["runs"]:
         write_summary(folder / "best_runs" / f"seed_{summary['seed']}", summary)
-    pictures = {
-        "history": plots.plot_optimization_history,
-        "sensitivity": plots.plot_slice,
-        "importances": plots.plot_param_importances,
-    }
-    if len(study.get_trials(False, [optuna.trial.TrialState.COMPLETE])) < 2:
-        del pictures["importances"]
-    for picture, plot in pictures.items():
-        with warnings.catch_warnings(), pyplot.rc_context(), replacing(folder / f"{picture}.png") as draft:
-            warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
-            plot(study, target_name=name)  # type: ignore[operator]
-            for axes in pyplot.gcf().axes:
-                axes.tick_params(which="minor", labelbottom=False)
-            pyplot.savefig(draft, dpi=90, bbox_inches="tight")
-            pyplot.close()
-    print(f"Best is trial {best.number}: mean {name} {best.value:g} with {best.params}\nConfig and plots: {folder}")
+    _draw(plots.plot_optimization_history, study, question.objective, folder / "history.png")
+    if best.params:
+        _draw(plots.plot_slice, study, question.objective, folder / "sensitivity.png")
+    if best.params and n_complete > 1:
+        _draw(plots.plot_param_importances, study, question.objective, folder / "importances.png")
+    print(f"Best is trial {best.number}: {result}, with {best.params}")
+    print(f"Config and plots: {folder}")
+    print(f"To repeat one of its runs: {command}")
+
+
+def train_command(question: Question, trial: FrozenTrial, trained: SavedAgent | None, config_file: Path) -> str:
+    """The command that repeats one of a trial's runs. Its paths are absolute, so it runs from any folder."""
+    words = ["sb3-incremental", "train", "--algo", question.algo, "--env", question.env]
+    if question.gym_packages:
+        words += ["--gym-packages", *question.gym_packages]
+    words += ["-conf", str(config_file.resolve())]
+    if trained is not None:
+        words += ["-i", str(trained.path.resolve()), "--expand", *_flags_for_files(trained)]
+    words += ["--eval-episodes", str(question.eval_episodes), "--num-threads", "1"]
+    words += ["--device", trial.user_attrs.get("device", "cpu"), "--seed", "SEED"]
+    return shlex.join(words)
+
+
+def _flags_for_files(trained: SavedAgent) -> list[str]:
+    """Flags for the files that came with the agent, where ``train`` would not find them by itself."""
+    found = SavedAgent(trained.path)
+    flags = []
+    if trained.replay_file is not None and trained.replay_file != found.replay_file:
+        flags += ["--replay", str(trained.replay_file.resolve())]
+    if trained.statistics_file is not None and trained.statistics_file != found.statistics_file:
+        flags += ["--vecnormalize", str(trained.statistics_file.resolve())]
+    return flags
+
+
+def _write_best(folder: Path, question: Question, best: FrozenTrial, header: str) -> None:
+    comment = "".join(f"# {line}\n" for line in header.splitlines())
+    entry = yaml.safe_dump({question.env: config_of(best)}, default_flow_style=None, allow_unicode=True)
+    with replacing(folder / BEST_FILE) as draft:
+        draft.write_text(comment + entry, encoding="utf-8")
+
+
+def _draw(plot: Callable[..., object], study: optuna.Study, objective: str, path: Path) -> None:
+    # Optuna draws through pyplot, and sets its style.
+    with warnings.catch_warnings(), pyplot.rc_context(), replacing(path) as draft:
+        warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
+        plot(study, target_name=objective)
+        figure = pyplot.gcf()
+        for axes in figure.axes:
+            axes.tick_params(which="minor", labelbottom=False)
+            texts = [axes.xaxis.label, *axes.get_yticklabels()]
+            # Only a logarithmic axis has formulas as its ticks. The rest may be the user's names and choices.
+            if axes.get_xscale() != "log":
+                texts += axes.get_xticklabels()
+            for text in texts:
+                text.set_parse_math(False)
+        figure.savefig(draft, dpi=90, bbox_inches="tight")
+        pyplot.close(figure)

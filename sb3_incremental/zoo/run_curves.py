@@ -1,5 +1,6 @@
 """The learning curves in the folders of ``train``, ``tune`` and the zoo."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -8,24 +9,30 @@ import yaml
 from sb3_incremental.plotting.curves import Curve, Panel
 from sb3_incremental.zoo.summary import SUMMARY_FILE, learning_curve, read_summary
 
-
-def _saved(run: Path, name: str) -> dict[str, Any]:
-    """The zoo saves flags and config as an ``OrderedDict``. This loader reads its pairs, and builds no object."""
-    paths = (flags.with_name(name) for flags in run.glob("*/args.yml"))
-    return {key: value for path in paths for key, value in yaml.load(path.read_bytes(), yaml.BaseLoader)[0]}
-
-
-def _curve(run: Path) -> Curve:
-    flags: dict[str, Any] = {"env": run.name.rpartition("_")[0], "algo": run.parent.name} | _saved(run, "args.yml")
-    summary = read_summary(run) or flags | {"curve": learning_curve(run), "grown_at": []}
-    label, settings = summary["algo"], {"env_kwargs": flags.get("env_kwargs")} | _saved(run, "config.yml")
-    if run.parent.name == "best_runs":
-        label, settings = f"{label}, tuned", {"study": run.parents[1].name}
-    steps, returns = summary["curve"]["steps"], summary["curve"]["returns"]
-    return Curve(Panel(summary["env"]), label, settings, steps, returns, summary["grown_at"])
+#: The text that YAML has for no value.
+NOTHING = ("", "null", "{}", None)
 
 
 def run_curves(folder: Path) -> list[Curve]:
     """Those of all runs below ``folder`` that have ended an episode, finished or not."""
-    runs = {path.parent.resolve() for pattern in (SUMMARY_FILE, "*monitor.csv") for path in folder.rglob(pattern)}
-    return [curve for curve in map(_curve, sorted(runs)) if curve.x]
+    files = [*folder.rglob(SUMMARY_FILE), *folder.rglob("*monitor.csv")]
+    runs = sorted({path.parent.resolve() for path in files})
+    curves = [_curve(run) for run in runs]
+    return [curve for curve in curves if len(curve.x) > 0]
+
+
+def _curve(run: Path) -> Curve:
+    flags = _saved(run, "args.yml")
+    summary = read_summary(run) or _summary_so_far(run, flags)
+    label = summary["algo"]
+    settings = _saved(run, "config.yml")
+    if flags.get("env_kwargs") not in NOTHING:
+        settings.setdefault("env_kwargs", flags["env_kwargs"])
+    if origin := _origin(summary, flags):
+        label += f", {origin}"
+        settings["from"] = _trained_agent(run, summary, flags)
+    if run.parent.name == "best_runs":
+        label += ", tuned"
+        settings = {"study": run.parents[1].name}
+    curve = summary["curve"]
+    return Curve(Panel(summary["env"]), label, settings, curve["steps"], curve["returns"], summary["grown_at"])
