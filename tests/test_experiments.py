@@ -10,18 +10,25 @@ from toys import Noise
 from sb3_incremental import ExpandingActions
 from sb3_incremental.experiments import (
     ablation,
+    drop_in,
     first_visit,
     first_visit_report,
     m_stage_report,
     stage_report,
-    transfer,
 )
+from sb3_incremental.experiments.command import BENCHMARKS, parse_options
 from sb3_incremental.experiments.expanding_world import AUTHORS_LEARNER, NeverTerminal
+from sb3_incremental.experiments.kept_runs import kept_runs
+from sb3_incremental.experiments.report import first_seeds
 from sb3_incremental.experiments.staged_run import pass_stages
-from sb3_incremental.experiments.statistics import ratio_of_means
 from sb3_incremental.jobs import read_records
 from sb3_incremental.jobs.local import LocalWorkers
+from sb3_incremental.jobs.results import ResultsFile
 from sb3_incremental.plot import find_curves
+from sb3_incremental.plotting import figures
+from sb3_incremental.plotting.tables import ratio_of_means
+
+ROOT = Path(__file__).parents[1]
 
 
 @pytest.fixture
@@ -36,7 +43,8 @@ def benchmark_here(scratch, monkeypatch):
         results = {
             path.stem: [one["job"] | one["result"] for one in read_records(path)] for path in folder.glob("*.jsonl")
         }
-        assert {curve.label for curve in find_curves(folder)} == {one["method"] for one in results["runs"]}
+        methods = {one["method"] for one in results["runs"] if "method" in one}
+        assert {curve.label for curve in find_curves(folder)} == methods
         return (folder / "table.md").read_text(encoding="utf-8"), results
 
     return benchmark
@@ -57,7 +65,7 @@ def test_retraining_starts_each_stage_anew(retrain, updates):
         "train_freq": 1,
         "expand_on_success": test,
     }
-    result = pass_stages(lambda: ExpandingActions(Noise(), [[0], [1], [2]]), "incremental_dqn", options, 0, retrain)
+    result = pass_stages("incremental_dqn", lambda: ExpandingActions(Noise(), [[0], [1], [2]]), options, 0, retrain)
     # Each new model warms up again, and a run makes no update on the step that ends it early.
     assert (result["passed_at"], result["steps"], result["updates"]) == ([20, 40], 55, updates - 2 * retrain)
 
@@ -143,23 +151,47 @@ def test_deep_m_stage_end_to_end(benchmark_here):
     assert f"| LavaWorld-v0 | frontier | {results['runs'][3]['score']:.1f} |" in table
 
 
-def test_transfer_table_by_hand():
-    steps = dict(zip(transfer.METHODS, (1000, 8000, 4000), strict=True))
-    runs = [dict(task="T", method=name, steps=n, reached=n < 8000, first_steps=2000) for name, n in steps.items()]
-    assert transfer.table(runs).splitlines()[2:] == [
-        "| T | grow_dae | 1 of 1 | 1.0 | 0.25× | 0.75× |",
-        "| T | grow_epsilon_greedy | 0 of 1 | ≥ 8.0 | 2.00× | 2.50× |",
-        "| T | retrain | 1 of 1 | 4.0 |  |  |",
-    ]
+def test_a_benchmark_trains_unless_it_is_told_to_redraw(benchmark_here, monkeypatch, capsys):
+    flags = "--envs", "CartPole-v1", "--budget", 20, "--seeds", 0
+    with pytest.raises(SystemExit, match="lacks runs for env=CartPole-v1, agent=DQN"):
+        run("benchmark", "drop-in", *flags, "--redraw")
+    table, results = benchmark_here("drop-in", *flags, figures=[])
+    assert [one["agent"] for one in results["runs"]] == ["DQN", "dae_dqn"]
+    assert f"| CartPole-v1 | DQN | return | {results['runs'][0]['score']:.1f} |" in table
+
+    monkeypatch.setattr(drop_in, "load_hyperparameters", lambda *_: {"gamma": 0.5})
+    assert benchmark_here("drop-in", *flags, "--redraw", figures=[]) == (table, results)
+    assert "2 of the runs" in capsys.readouterr().out
 
 
-def test_transfer_counts_only_the_final_envs_steps(benchmark_here):
-    _, results = benchmark_here(
-        "transfer", "--tasks", *transfer.TASKS, "--budget", 40, "--seeds", 0, figures=["reached"]
-    )
-    # CartPole's settings collect 256 steps at a time.
-    wanted = [(256 if task == "CartPole" else 40, False) for task in transfer.TASKS for _ in transfer.METHODS]
-    assert [(one["steps"], one["reached"]) for one in results["runs"]] == wanted
+def test_redrawing_never_mixes_two_configs(tmp_path):
+    def jobs(gamma, seeds):
+        return [{"method": "m", "hyperparams": {"gamma": gamma}, "seed": seed} for seed in seeds]
+
+    file = ResultsFile(tmp_path / "runs.jsonl")
+    for job in jobs(0.5, [0, 1]) + jobs(0.9, [1, 2]):
+        file.add(job, {"score": job["hyperparams"]["gamma"] + job["seed"]})
+    assert [one["score"] for one in kept_runs(jobs(0.9, [0, 1]), tmp_path / "runs.jsonl")] == [0.5, 1.5]
+    assert [one["score"] for one in kept_runs(jobs(0.5, [1]), tmp_path / "runs.jsonl")] == [1.5]
+    with pytest.raises(ValueError, match="lacks runs"):
+        kept_runs(jobs(0.9, [0, 2]), tmp_path / "runs.jsonl")
+
+
+def test_seeds_that_are_named_hold_for_every_row():
+    named = parse_options(["first-visit", "--seeds", *map(str, range(12))])
+    assert first_seeds(named, 10) == list(range(12))
+    assert first_seeds(parse_options(["first-visit"]), 10) == list(range(100, 110))
+
+
+@pytest.mark.parametrize(
+    "name", ["expanding-world", "expanding-world-ablation", "first-visit", "m-stage", "m-stage-deep"]
+)
+def test_the_docs_show_the_tables_of_the_committed_runs(name, monkeypatch):
+    monkeypatch.setattr(figures, "bootstrap", lambda samples, statistic: (0, 0))
+    options = parse_options([name, "--redraw", "-f", str(ROOT / "benchmarks/results" / name)])
+    rows = BENCHMARKS[name].measure(options).tables.splitlines()
+    page = (ROOT / "docs/results.md").read_text(encoding="utf-8").splitlines()
+    assert [row for row in rows if row not in page and "AsymmetricChain-v0" not in row] == []
 
 
 def test_a_misspelt_benchmark_gets_a_suggestion():

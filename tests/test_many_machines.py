@@ -14,10 +14,13 @@ import jobs
 import optuna
 import psutil
 import pytest
+import sqlalchemy
 from commands import in_background, run, wait_for, write_config
 from optuna.trial import TrialState
 
+from sb3_incremental import DAEDQN
 from sb3_incremental.jobs import read_records, run_jobs
+from sb3_incremental.jobs.local import LocalWorkers
 from sb3_incremental.zoo import tune
 from sb3_incremental.zoo.storage import open_storage
 
@@ -100,10 +103,17 @@ def test_a_ray_cluster_loses_no_run_and_needs_no_shared_disk(ray_address, scratc
     assert len(started) == 6
     assert len({parent for _, _, parent in started}) == 2
 
-    config = write_config("CartPole-v1", ["n_timesteps: 100"])
-    study = tune(
-        "dae_dqn", "CartPole-v1", conf_file=config, n_trials=2, seeds=[0], ray_address=ray_address, study_name="s"
-    )
+    model = DAEDQN("MlpPolicy", "CartPole-v1", buffer_size=100).learn(50)
+    model.save("agent/v1.zip")
+    model.save_replay_buffer("agent/replay_buffer.pkl")
+
+    def space(trial, config):
+        shutil.rmtree("agent", ignore_errors=True)
+        return {"gamma": trial.suggest_float("gamma", 0.5, 0.9)}
+
+    options = dict(trained_agent="agent/v1.zip", space=space, n_trials=2, seeds=[0], study_name="s", device="auto")
+    study = tune(None, "CartPole-v1", ray_address=ray_address, **options)
+    assert [trial.user_attrs["runs"][0]["first_step"] for trial in study.trials] == [model.num_timesteps] * 2
     assert [trial.state for trial in study.trials] == [TrialState.COMPLETE] * 2
     assert len(read_records(Path("logs/tune/dae_dqn/s/runs.jsonl"))) == 2
 
@@ -156,3 +166,18 @@ def test_a_dead_workers_trial_is_retried_through_postgresql(postgres_url, capfd)
         run("tune", "--storage", postgres_url.replace(PASSWORD, f"not-{PASSWORD}"))
     assert PASSWORD not in error.value.code + "".join(capfd.readouterr())
     assert not [path for path in Path().rglob("*") if path.is_file() and PASSWORD.encode() in path.read_bytes()]
+
+
+def test_workers_start_together_on_an_empty_database_and_outlast_its_connections(postgres_url, monkeypatch):
+    with ThreadPoolExecutor(4) as threads:
+        storage, *_ = threads.map(open_storage, [postgres_url] * 4)
+
+    def cut_off_and_score(workers, job):
+        others = "select pg_terminate_backend(pid) from pg_stat_activity where pid != pg_backend_pid() and datid > 0"
+        with storage.engine.connect() as connection:
+            assert connection.execute(sqlalchemy.text(others)).all()
+        return {"score": 1.0, "seed": job["seed"]}
+
+    monkeypatch.setattr(LocalWorkers, "run", cut_off_and_score)
+    study = tune("dae_dqn", "CartPole-v1", n_trials=2, seeds=[0, 1], storage=postgres_url, n_jobs=1)
+    assert [trial.state for trial in study.trials] == [TrialState.COMPLETE] * 2

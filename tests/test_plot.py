@@ -1,10 +1,12 @@
 """The plot command, on the folders of train and benchmark."""
 
 import json
+from collections import OrderedDict
 from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 from commands import STAGED_ACROBOT, run, write_config
 
 from sb3_incremental.plot import find_curves
@@ -48,6 +50,36 @@ def test_runs_with_other_settings_are_not_taken_for_seeds():
     ]
 
 
+def test_grown_runs_are_kept_apart_from_retrained_ones_and_by_what_they_grew_from():
+    config = write_config("CartPole-v1", ["n_timesteps: 100"])
+    flags = "train", "--env", "CartPole-v1", "-conf", config, "--eval-freq", -1, "--verbose", 0
+    for seed, gamma in enumerate([0.9, 0.9, 0.5]):
+        run(*flags, "--seed", seed, "-f", "old [1]", "-params", f"gamma:{gamma}")
+        run(*flags, "-f", "new", "-i", f"old [1]/dae_dqn/CartPole-v1_{seed + 1}/CartPole-v1.zip", "--expand")
+    run(*flags, "-f", "new")
+    assert legend(find_curves(Path("new"))) == [
+        "dae_dqn, grown (from.gamma=0.9), 2 runs",
+        "dae_dqn, grown (from.gamma=0.5)",
+        "dae_dqn",
+    ]
+
+
+@pytest.mark.parametrize(("grown_at", "label"), [([50], "dae_dqn, grown"), ([], "dae_dqn, continued")])
+def test_a_run_whose_summary_does_not_say_what_it_grew_from(grown_at, label):
+    Path("run/E").mkdir(parents=True)
+    Path("run/E/args.yml").write_text(yaml.dump(OrderedDict(trained_agent="v1.zip", first_step=50)))
+    curve = {"steps": [60], "returns": [1]}
+    Path("run/summary.json").write_text(json.dumps(dict(algo="dae_dqn", env="E", grown_at=grown_at, curve=curve)))
+    (found,) = find_curves(Path())
+    assert (found.label, found.settings) == (label, {"from": "v1.zip"})
+
+
+def test_names_are_shown_as_they_are_written():
+    curves = [Curve(Panel("t"), label, {}, [0, 1], [0, 1]) for label in ("_hidden", r"$\nothing$")]
+    figure_of(curves).draw_without_rendering()
+    assert legend(curves) == ["_hidden", r"$\nothing$"]
+
+
 def test_seeds_are_averaged_with_an_interval_and_their_median_growth():
     runs = [Curve(Panel("$^$"), "a", {}, [0, 10], [0, 10], [2, 9]), Curve(Panel("$^$"), "a", {}, [0, 5], [2, 4], [4])]
     figure = figure_of(runs)
@@ -68,8 +100,6 @@ def test_seeds_are_averaged_with_an_interval_and_their_median_growth():
         ({"world": "W", "steps": 10}, {"first_visits": [[[0, 5], [11, 11]]]}, [1, 10], [25, 50], ()),
         ({"task": "T", "ties": "first", "episodes": 8}, {"curves": [[1, 3]]}, [4, 8], [1, 3], ()),
         ({"env": "E", "hyperparams": {"n_timesteps": 8}}, {"curve": [0, 1, 5]}, [4, 8], [1, 5], ()),
-        ({"task": "T", "budget": 9}, {"steps": 4, "reached": True}, [3, 5], [0, 1], ()),
-        ({"task": "T", "budget": 9}, {"steps": 9, "reached": False}, [3, 9], [0, 0], ()),
     ],
 )
 def test_each_benchmarks_runs_by_hand(job, result, at, wanted, grown_at):

@@ -17,7 +17,22 @@ from sb3_incremental.zoo.run import Run, build_run
 ENV = "IncrementalAtari-v0"
 PAPER_STEPS = 50_000_000
 # The paper names only the first four of its fourteen games. The other ten are our choice.
-GAMES = ("Boxing", "Defender", "ChopperCommand", "DoubleDunk", "Alien", "BankHeist", "BattleZone", "FishingDerby", "Frostbite", "Hero", "Jamesbond", "Kangaroo", "RoadRunner", "Seaquest")
+GAMES = (
+    "Boxing",
+    "Defender",
+    "ChopperCommand",
+    "DoubleDunk",
+    "Alien",
+    "BankHeist",
+    "BattleZone",
+    "FishingDerby",
+    "Frostbite",
+    "Hero",
+    "Jamesbond",
+    "Kangaroo",
+    "RoadRunner",
+    "Seaquest",
+)
 ALL_ACTIONS = ":all"
 METHODS = (f"incremental_rainbow{ALL_ACTIONS}", "incremental_rainbow", "dae_rainbow")
 SETTINGS = {"standard": "atari", "data-efficient": "atari-data-efficient"}

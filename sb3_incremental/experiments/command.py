@@ -20,7 +20,7 @@ from sb3_incremental.experiments.report import Report
 from sb3_incremental.files import replacing
 from sb3_incremental.names import unknown
 from sb3_incremental.plotting.figures import save_figure
-from sb3_incremental.zoo.flags import count
+from sb3_incremental.zoo.flags import Parser, count, whole
 
 #: Each module has SEEDS, add_arguments(parser), and measure(options), which returns a Report.
 BENCHMARKS: dict[str, ModuleType] = {
@@ -38,7 +38,7 @@ BENCHMARKS: dict[str, ModuleType] = {
 
 
 def make_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("sb3-incremental benchmark")
+    parser = Parser("sb3-incremental benchmark")
     names = parser.add_subparsers(dest="name", metavar="NAME", required=True)
     for name, module in BENCHMARKS.items():
         own = names.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
@@ -49,7 +49,7 @@ def make_parser() -> argparse.ArgumentParser:
 
 def _add_shared_arguments(parser: argparse.ArgumentParser, name: str, seeds: range) -> None:
     parser.add_argument(
-        "--seeds", nargs="+", type=int, metavar="SEED", help=f"one run for each; by default from {seeds[0]} on"
+        "--seeds", nargs="+", type=whole, metavar="SEED", help=f"one run for each; by default from {seeds[0]} on"
     )
     parser.add_argument("--n-jobs", type=count, help="runs at a time; by default as many as the machine allows")
     parser.add_argument("--ray-address", help="run on this Ray cluster instead of this machine")

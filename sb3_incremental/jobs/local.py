@@ -11,8 +11,11 @@ from loky.process_executor import ShutdownExecutorError
 
 from sb3_incremental.jobs.results import Job
 from sb3_incremental.jobs.worker import ATTEMPTS, call_on_one_core, died_too_often
+from sb3_incremental.replay.memory import available_memory
 
 IDLE_SECONDS = 10
+#: About what a process takes that has imported PyTorch and trains a small network.
+WORKER_BYTES = 500_000_000
 
 
 def usable_cores() -> int:
@@ -20,11 +23,16 @@ def usable_cores() -> int:
     return loky.cpu_count(only_physical_cores=True)
 
 
+def default_workers() -> int:
+    """One for each usable core, as far as the memory of the machine or its container holds them."""
+    return max(min(usable_cores(), available_memory() // WORKER_BYTES), 1)
+
+
 class LocalWorkers:
     """Starts a worker whenever a job finds none idle. Each has a pool of its own, since a death breaks a whole pool."""
 
     def __init__(self, function: Callable[..., Job]) -> None:
-        self.capacity = usable_cores()
+        self.capacity = default_workers()
         self._function = function
         self._pools: list[loky.ProcessPoolExecutor] = []
         self._idle_pools: list[loky.ProcessPoolExecutor] = []

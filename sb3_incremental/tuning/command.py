@@ -12,11 +12,10 @@ from sb3_incremental.zoo.flags import (
     add_growth_flags,
     add_task_flags,
     count,
-    growth_overrides,
     whole,
 )
 from sb3_incremental.zoo.keys import EXPAND_KEYS
-from sb3_incremental.zoo.trained import SavedAgent
+from sb3_incremental.zoo.train_options import TrainOptions
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -52,7 +51,7 @@ def make_parser() -> argparse.ArgumentParser:
     add = parser.add_argument_group("starting from a trained agent").add_argument
     add("-i", "--trained-agent", help="a saved model, or the folder of a run, which each trial grows to the env")
     add("--expand", action="store_true", help="as in train; tune always grows the trained agent")
-    add("--replay", help="its replay file; by default the replay_buffer.pkl beside it")
+    add("--replay-buffer", help="its replay file; by default the replay_buffer.pkl beside it")
     add("--vecnormalize", help="the statistics of a stock model; by default those of its run")
     add_growth_flags(parser)
     return parser
@@ -60,15 +59,16 @@ def make_parser() -> argparse.ArgumentParser:
 
 def main(arguments: list[str]) -> None:
     flags = make_parser().parse_args(arguments)
-    flags.hyperparams = (flags.hyperparams or {}) | growth_overrides(flags)
-    if flags.n_timesteps is not None:
-        flags.hyperparams["n_timesteps"] = flags.n_timesteps
+    as_in_train = TrainOptions.of({name: value for name, value in vars(flags).items() if value is not None})
+    flags.hyperparams = as_in_train.overrides()
     if flags.trained_agent is not None:
-        flags.trained_agent = SavedAgent(flags.trained_agent, flags.replay, flags.vecnormalize)
-    elif flags.expand or flags.replay or flags.vecnormalize:
-        raise ValueError("--expand, --replay and --vecnormalize need a trained agent. Name one with --trained-agent.")
+        flags.trained_agent = as_in_train.saved_agent()
+    elif flags.expand or flags.replay_buffer or flags.vecnormalize:
+        raise ValueError(
+            "--expand, --replay-buffer and --vecnormalize need a trained agent. Name one with -i."
+        )
     if flags.env is None and flags.trained_agent is not None:
         raise ValueError("Name the env to which the trained agent grows with --env.")
-    used_up = ("algo", "env", "n_timesteps", "expand", "replay", "vecnormalize", *EXPAND_KEYS)
+    used_up = ("algo", "env", "n_timesteps", "expand", "replay_buffer", "vecnormalize", *EXPAND_KEYS)
     options = {name: value for name, value in vars(flags).items() if value is not None and name not in used_up}
     tune(flags.algo, flags.env or DEFAULT_ENV, **options)

@@ -1,6 +1,5 @@
 """What a study leaves in its folder."""
 
-import shlex
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -13,6 +12,7 @@ from optuna.visualization import matplotlib as plots
 
 from sb3_incremental.files import replacing
 from sb3_incremental.tuning.question import Question
+from sb3_incremental.zoo.shell import quoted
 from sb3_incremental.zoo.storage import config_of
 from sb3_incremental.zoo.summary import write_summary
 from sb3_incremental.zoo.trained import SavedAgent
@@ -51,16 +51,15 @@ def train_command(question: Question, trial: FrozenTrial, trained: SavedAgent | 
         words += ["-i", str(trained.path.resolve()), "--expand", *_flags_for_files(trained)]
     words += ["--eval-episodes", str(question.eval_episodes), "--num-threads", "1"]
     words += ["--device", trial.user_attrs.get("device", "cpu"), "--seed", "SEED"]
-    return shlex.join(words)
+    return " ".join(quoted(word) for word in words)
 
 
 def _flags_for_files(trained: SavedAgent) -> list[str]:
-    """Flags for the files that came with the agent, where ``train`` would not find them by itself."""
-    found = SavedAgent(trained.path)
+    """The files that came with the agent are named, so that ``train`` fails if one of them has gone."""
     flags = []
-    if trained.replay_file is not None and trained.replay_file != found.replay_file:
-        flags += ["--replay", str(trained.replay_file.resolve())]
-    if trained.statistics_file is not None and trained.statistics_file != found.statistics_file:
+    if trained.replay_file is not None:
+        flags += ["--replay-buffer", str(trained.replay_file.resolve())]
+    if trained.statistics_file is not None:
         flags += ["--vecnormalize", str(trained.statistics_file.resolve())]
     return flags
 

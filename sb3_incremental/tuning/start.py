@@ -1,20 +1,18 @@
 """What all of a study's trials start from, checked by building one run before any is trained."""
 
 import os
+from argparse import ArgumentTypeError
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import torch as th
-from stable_baselines3.common.base_class import BaseAlgorithm
-
 from sb3_incremental.agents import IncrementalAgent
 from sb3_incremental.tuning.question import plain_data
+from sb3_incremental.zoo import flags
 from sb3_incremental.zoo.algorithms import algorithm_name
 from sb3_incremental.zoo.checks import known_keys
 from sb3_incremental.zoo.config import load_hyperparameters
-from sb3_incremental.zoo.flags import DEFAULT_ALGO
 from sb3_incremental.zoo.keys import CHANGE_KEYS, Config
-from sb3_incremental.zoo.run import build_run
+from sb3_incremental.zoo.run import Run, build_run
 from sb3_incremental.zoo.search_spaces import by_dotted_name
 from sb3_incremental.zoo.trained import SavedAgent
 
@@ -53,14 +51,16 @@ def find_start(
 ) -> Start:
     trained = _saved_agent(trained_agent)
     if algo is None:
-        algo = DEFAULT_ALGO if trained is None else trained.algo
+        algo = flags.DEFAULT_ALGO if trained is None else trained.algo
     algo = algorithm_name(algo)
     conf_name = None if conf_file is None else os.fspath(conf_file)
     config = plain_data(load_hyperparameters(algo, env, conf_name, plain_data(hyperparams), env_kwargs, trained))
     if trained is None and (change := hyperparams.keys() & CHANGE_KEYS):
         raise ValueError(f"{min(change)} describes how a trained agent's env has changed. Name that agent with -i.")
-    _check_device(device, is_remote)
-    model = _untrained_model(algo, env, config, trained, is_remote)
+    if not is_remote:
+        _check_device(device)
+    run = _untrained_run(algo, env, config, trained, is_remote)
+    model = run.model
 
     settled = set()
     if "net_arch" in config:
@@ -74,7 +74,7 @@ def find_start(
             config["exploration"] = plain_data(model.exploration.options())
     fixed = {*by_dotted_name(hyperparams), *by_dotted_name({"env_kwargs": env_kwargs})}
     env_spaces = f"{model.observation_space} {model.action_space}"
-    growth = None if trained is None else str(model.last_growth)  # type: ignore[attr-defined]
+    growth = None if trained is None else run.growth_report()
     return Start(algo, config, trained, fixed, settled, env_spaces, growth)
 
 
@@ -86,22 +86,17 @@ def _saved_agent(trained_agent: object) -> SavedAgent | None:
     return SavedAgent(trained_agent)
 
 
-def _check_device(device: str, is_remote: bool) -> None:
-    """SB3 would train on the CPU without a word. A cluster's devices are checked when it is joined."""
-    if device == "auto" or is_remote:
-        return
+def _check_device(device: str) -> None:
     try:
-        kind = th.device(device).type
-    except RuntimeError:
-        raise ValueError(f"There is no device {device!r}. Use cpu, cuda or auto.") from None
-    if kind == "cuda" and not th.cuda.is_available():
-        raise ValueError("This machine has no GPU that PyTorch can use. Use --device cpu.")
+        flags.device(device)
+    except ArgumentTypeError as error:
+        raise ValueError(f"--device: {error}.") from None
 
 
-def _untrained_model(algo: str, env: str, config: Config, trained: SavedAgent | None, is_remote: bool) -> BaseAlgorithm:
+def _untrained_run(algo: str, env: str, config: Config, trained: SavedAgent | None, is_remote: bool) -> Run:
     """Building it refuses a config, an env or a growth that does not fit."""
     if is_remote and "buffer_size" in known_keys(algo):
         # This machine need not have the memory of the cluster's nodes.
         config = config | {"buffer_size": SMALL_BUFFER}
     with build_run(algo, env, config, seed=0, trained=trained) as run:
-        return run.model
+        return run

@@ -87,7 +87,7 @@ class EnvParcel:
 
 def digest_of(value: object) -> str:
     """Of JSON values. Any other object counts only by its class, since its text may hold an address."""
-    text = json.dumps(value, default=_as_json)
+    text = json.dumps(value, skipkeys=True, default=_as_json)
     return hashlib.sha256(text.encode()).hexdigest()
 
 
