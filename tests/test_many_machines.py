@@ -162,6 +162,9 @@ def test_a_dead_workers_trial_is_retried_through_postgresql(postgres_url, capfd)
     assert [trial.state for trial in (dead, *others)] == [TrialState.FAIL] + [TrialState.COMPLETE] * 3
     assert dead.params in [trial.params for trial in others]
 
+    trial = "--storage", postgres_url, "--study-name", "s", "--trial-id", 1
+    run("train", "--env", "CartPole-v1", *trial, "--eval-freq", -1)
+    assert "tuner:***@" in next(Path("logs").rglob("command.txt")).read_text()
     with pytest.raises(SystemExit, match="authentication failed") as error:
         run("tune", "--storage", postgres_url.replace(PASSWORD, f"not-{PASSWORD}"))
     assert PASSWORD not in error.value.code + "".join(capfd.readouterr())

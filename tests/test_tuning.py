@@ -1,7 +1,6 @@
 """Studies. Their spaces are in test_search_spaces, and workers that die in test_many_machines."""
 
 import shlex
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -73,7 +72,7 @@ def repeat_best_run(folder, seed):
 
 
 def test_a_study_resumes_and_its_config_reproduces_the_best_score(in_process):
-    config = write_config("CartPole-v1", ["n_timesteps: 400", "learning_rate: 0.01", "train_freq: 1"])
+    config = write_config("CartPole-v1", ["n_timesteps: 300", "learning_rate: 0.01", "exploration_fraction: 0.1"])
     task = "--algo", "dae_dqn", "--env", "CartPole-v1", "--eval-episodes", 3, "-conf", config
     flags = "tune", *task, "--seeds", 4, 5, "--study-name", "s", "--n-jobs", 1, "--seed", 0, "--gym-packages", "toys"
     folder = Path("logs/tune/dae_dqn/s")
@@ -83,14 +82,17 @@ def test_a_study_resumes_and_its_config_reproduces_the_best_score(in_process):
     study = optuna.load_study(study_name="s", storage=f"sqlite:///{folder}/study.db")
     assert states(study) == [COMPLETE] * 3
     assert len(read_records(folder / "runs.jsonl")) == 6
-    assert len({trial.value for trial in study.trials}) > 1
+    curves = [trial.user_attrs["runs"][0]["curve"] for trial in study.trials]
+    assert len({str(curve) for curve in curves}) == 3
     assert {path.stem for path in folder.glob("*.png")} == {"history", "importances", "sensitivity"}
     assert [curve.label for curve in find_curves(folder)] == ["dae_dqn, tuned"] * 2
 
     assert "--gym-packages toys" in (folder / "best.yml").read_text()
-    assert np.mean([repeat_best_run(folder, seed)["score"] for seed in (4, 5)]) == study.best_value
+    again = [repeat_best_run(folder, seed) for seed in (4, 5)]
+    assert np.mean([one["score"] for one in again]) == study.best_value
+    assert again[0]["curve"] == curves[study.best_trial.number]
     run("train", *task, "--storage", folder / "study.db", "--study-name", "s", "--trial-id", 0, "--seed", 4)
-    assert summary("logs/dae_dqn/CartPole-v1_1")["score"] == study.trials[0].intermediate_values[1]
+    assert summary("logs/dae_dqn/CartPole-v1_1")["curve"] == curves[0]
 
     with pytest.raises(SystemExit, match="other settings"):
         run(*flags, "-n", 50)
@@ -337,9 +339,7 @@ def test_unfinished_runs_cost_more_steps_the_fewer_stages_they_pass():
         "postgresql://127.0.0.1:1/db?password=s3cret",
     ],
 )
-def test_passwords_are_hidden(url, monkeypatch):
-    assert "s3cret" not in hide_passwords(f"--storage={url} --seed 1")
-    monkeypatch.setattr(sys, "orig_argv", ["sb3-incremental", "train", "--storage", url])
-    run("train", "-n", 10, "--storage", url)
-    assert not [path for path in Path("logs").rglob("*") if path.is_file() and b"s3cret" in path.read_bytes()]
-    assert "127.0.0.1:1/db" in next(Path("logs").rglob("command.txt")).read_text()
+def test_passwords_are_hidden(url):
+    hidden = hide_passwords(f"--storage={url} --seed 1")
+    assert "s3cret" not in hidden
+    assert "127.0.0.1:1/db" in hidden

@@ -74,7 +74,8 @@ def _write_best(folder: Path, question: Question, best: FrozenTrial, header: str
 def _draw(plot: Callable[..., object], study: optuna.Study, objective: str, path: Path) -> None:
     # Optuna draws through pyplot, and sets its style.
     with warnings.catch_warnings(), pyplot.rc_context(), replacing(path) as draft:
-        warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
+        # It warns that its plots are experimental, and that they say little while trials are few.
+        warnings.simplefilter("ignore")
         plot(study, target_name=objective)
         figure = pyplot.gcf()
         for axes in figure.axes:
