@@ -95,7 +95,7 @@ def check_identity(found: dict[str, Any], wanted: dict[str, Any], keys: Iterable
     for name in known:
         if found[name] != wanted[name]:
             _refuse(name, found[name], wanted[name])
-    # Equal names for everything settle it, also between a grown model and one that was trained on the new env from the start.
+    # Equal names for everything settle it, even between a grown model and one that never knew the old env.
     if "action names" in known and "feature names" in known and set(keys) <= set(wanted["feature names"]):
         return
     if found.get("order", []) != wanted["order"]:
