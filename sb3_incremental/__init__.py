@@ -1,10 +1,10 @@
 """DQN-family agents for Stable-Baselines3 that grow with their task."""
 
 from sb3_incremental.agents.dqn import IncrementalDQN
-from sb3_incremental.agents.export import export_to_sb3
-from sb3_incremental.agents.presets import DAEDQN, DAEQRDQN, DAERainbow, MStageDQN, MStageQRDQN
 from sb3_incremental.agents.qrdqn import IncrementalQRDQN
 from sb3_incremental.agents.rainbow import IncrementalRainbow
+from sb3_incremental.agents.to_sb3 import export_to_sb3
+from sb3_incremental.agents.with_strategy import DAEDQN, DAEQRDQN, DAERainbow, MStageDQN, MStageQRDQN
 from sb3_incremental.callbacks import (
     ExpandAtSteps,
     ExpandOnInfo,
@@ -13,7 +13,13 @@ from sb3_incremental.callbacks import (
     StageEvalCallback,
     evaluate,
 )
-from sb3_incremental.envs import ExpandingActions, ExpandingObservations, make_atari_vec_env, make_incremental_atari_env
+from sb3_incremental.envs import (
+    ExpandingActions,
+    ExpandingObservations,
+    MaskFromInfo,
+    make_atari_vec_env,
+    make_incremental_atari_env,
+)
 from sb3_incremental.exploration import DAE, EpsilonGreedy, Exploration, MStage, m_stage_epsilon
 from sb3_incremental.growth.change import GrowthError
 from sb3_incremental.stock import expand
@@ -40,6 +46,7 @@ __all__ = [
     "MStage",
     "MStageDQN",
     "MStageQRDQN",
+    "MaskFromInfo",
     "StageEvalCallback",
     "evaluate",
     "expand",

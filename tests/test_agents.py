@@ -27,6 +27,8 @@ from sb3_incremental import (
     IncrementalRainbow,
     evaluate,
 )
+from sb3_incremental.learning.targets import best_next
+from sb3_incremental.spaces import entries
 
 PARTS_OFF = dict(double_q=False, dueling=False, noisy=False, categorical=False, prioritized_replay=False, n_steps=1)
 
@@ -57,13 +59,9 @@ def test_updates_give_the_parents_weights(agent, parent, options, space):
     ours.policy.load_from_vector(theirs.policy.parameters_to_vector())
     for name in ("actions", "rewards", "dones", "timeouts"):
         getattr(ours.replay_buffer, name)[:] = getattr(theirs.replay_buffer, name)
-    for key, store in ours.replay_buffer.stores.items():
-        first, second = (
-            array[key] if key else array
-            for array in (theirs.replay_buffer.observations, theirs.replay_buffer.next_observations)
-        )
-        for row in range(20):
-            store.add(row, first[row], second[row])
+    for name in ("observations", "next_observations"):
+        for key, array in entries(getattr(theirs.replay_buffer, name)).items():
+            entries(getattr(ours.replay_buffer, name))[key][:20] = array[:20]
     start = theirs.policy.parameters_to_vector()
 
     for model in (theirs, ours):
@@ -225,7 +223,8 @@ def test_masked_actions_stay_out_of_targets():
         model.q_net_target.q_net[-1].weight.zero_()
         model.q_net_target.q_net[-1].bias.copy_(th.tensor([9.0, 2.0, 1.0]))
     batch = model.replay_buffer.gather(np.arange(21))
-    best = model._look_ahead(batch.next_observations, batch.next_masks)[0].cpu().numpy()
+    values = model.q_net_target(th.as_tensor(batch.next_observations))
+    best = best_next(values, values, th.as_tensor(batch.next_masks)).detach().numpy()
     # A truncated episode's last mask is lost in the reset, so that transition has no target.
     known = np.arange(21) % 7 != 6
     np.testing.assert_array_equal(batch.weights, known)

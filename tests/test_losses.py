@@ -4,9 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sb3_contrib.common.utils import quantile_huber_loss
 
-from sb3_incremental.agents.losses import categorical_cross_entropy, project_distribution, quantile_huber
+from sb3_incremental.learning.categorical import categorical_cross_entropy, project_distribution
+from sb3_incremental.learning.quantile import quantile_huber
 from sb3_incremental.networks.heads import make_head
-from sb3_incremental.networks.noisy import NoisyLinear, noise
+from sb3_incremental.networks.noisy import NoisyLinear
 
 SUPPORT = th.tensor([-2.0, 0.0, 2.0])
 
@@ -55,8 +56,7 @@ def test_noisy_layer_equals_the_papers_perturbed_weights():
         layer.bias + layer.bias_sigma * noise_out,
     )
     th.manual_seed(0)
-    with noise(layer):
-        th.testing.assert_close(layer(inputs), inputs @ weight.T + bias)
+    th.testing.assert_close(layer(inputs, noisy=True), inputs @ weight.T + bias)
     th.testing.assert_close(layer(inputs), inputs @ layer.weight.T + layer.bias)
 
 

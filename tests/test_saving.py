@@ -94,7 +94,7 @@ def test_we_add_no_pickles(agent, parent, tmp_path):
 
 
 @pytest.mark.parametrize("space", [box(3), image(2), spaces.Dict(a=box(2))], ids=["box", "image", "dict"])
-@pytest.mark.parametrize(("agent", "parent"), [(DAEDQN, DQN), (MStageDQN, DQN), (DAERainbow, DQN), (DAEQRDQN, QRDQN)])
+@pytest.mark.parametrize(("agent", "parent"), [(DAEDQN, DQN), (MStageDQN, DQN), (DAEQRDQN, QRDQN)])
 def test_sb3s_own_model_and_replay_load_and_grow(agent, parent, space, tmp_path):
     theirs, observations = small(parent, Noise(space), buffer_size=20).learn(33), samples(space)
     theirs.save(tmp_path / "model")

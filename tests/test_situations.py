@@ -54,7 +54,7 @@ print(json.dumps([dqn.q_net(ones).tolist(), qrdqn.quantile_net(ones).mean(1).tol
     np.testing.assert_allclose(np.array(dqn)[:, [0, 1, 4]], models["DQN"].q_values(np.ones(5)), atol=1e-6)
     np.testing.assert_allclose(qrdqn, models["QRDQN"].q_values(np.ones(5)), atol=1e-6)
     assert (max(dqn[0][2:4]) < -1e5, steps) == (True, 40)
-    with pytest.raises(ValueError, match=r"dueling.*torch\.export"):
+    with pytest.raises(ValueError, match=r"dueling.*export_policy"):
         export_to_sb3(small(IncrementalRainbow, Noise()), tmp_path / "rainbow")
 
 
@@ -153,7 +153,7 @@ def test_a_nan_in_a_first_observation_never_reaches_replay(bad_reset):
 
 
 def test_continuous_actions_and_divergence_are_named():
-    with pytest.raises(ValueError, match="need Discrete actions, not Box"):
+    with pytest.raises(ValueError, match="need Discrete actions.*not Box"):
         DAEDQN("MlpPolicy", make_vec_env("Pendulum-v1"))
     with pytest.raises(FloatingPointError, match="Lower the learning rate"):
         small(IncrementalDQN, Noise(), learning_rate=1e20).learn(50)

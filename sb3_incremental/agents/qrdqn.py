@@ -1,31 +1,38 @@
 """QR-DQN that can grow."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch as th
 from sb3_contrib import QRDQN
-from sb3_contrib.qrdqn.policies import QRDQNPolicy
 from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import Schedule
 
-from sb3_incremental.agents.losses import quantile_huber
+from sb3_incremental.agents.base import IncrementalAgent
+from sb3_incremental.agents.options import agent_class
 from sb3_incremental.agents.policies import COUNTERPARTS
-from sb3_incremental.agents.saving import IncrementalAgent
+from sb3_incremental.learning.loss import Loss
+from sb3_incremental.learning.quantile import QuantileLoss
 
 
-class IncrementalQRDQN(IncrementalAgent, QRDQN):
-    """sb3-contrib's ``QRDQN``, with the extra arguments of :class:`AgentCore`."""
+@agent_class
+class IncrementalQRDQN(IncrementalAgent, QRDQN):  # type: ignore[misc]
+    """sb3-contrib's ``QRDQN``, with the extra arguments of :class:`AgentOptions`."""
 
+    learning_rate: float | Schedule = 5e-5
+    exploration_fraction: float = 0.005
+    exploration_final_eps: float = 0.01
+    max_grad_norm: float | None = None
+
+    family: ClassVar[str] = "qrdqn"
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
         name: COUNTERPARTS[policy] for name, policy in QRDQN.policy_aliases.items()
     }
-    parent_policy = QRDQNPolicy
-    network_name = "quantile_net"
 
-    def _expected(self, outputs: th.Tensor) -> th.Tensor:
-        return outputs.mean(dim=1)
+    def _make_loss(self) -> Loss:
+        return QuantileLoss()
 
-    def _errors(
-        self, current: th.Tensor, following: th.Tensor, rewards: th.Tensor, discounts: th.Tensor
-    ) -> tuple[th.Tensor, th.Tensor]:
-        losses = quantile_huber(current, th.addcmul(rewards.unsqueeze(1), discounts.unsqueeze(1), following))
-        return losses, losses
+    def _complete(self, given: dict[str, Any]) -> None:
+        # As contrib's constructor does.
+        if "optimizer_class" not in self.policy_kwargs:
+            self.policy_kwargs["optimizer_class"] = th.optim.Adam
+            self.policy_kwargs["optimizer_kwargs"] = {"eps": 0.01 / self.batch_size}

@@ -1,188 +1,182 @@
-"""Saving and loading models and replay. What we add to SB3's zip is JSON and tensors, under a format version."""
+"""What we add to SB3's zip: one JSON entry under a format version, and the strategy's tensors."""
 
 import json
 import zipfile
-from collections.abc import Iterable
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
 
-import numpy as np
-import torch as th
 from gymnasium import spaces
-from stable_baselines3 import HerReplayBuffer
-from stable_baselines3.common.save_util import json_to_data, load_from_zip_file
-from stable_baselines3.common.type_aliases import GymEnv
+from sb3_contrib.qrdqn.policies import QRDQNPolicy
+from stable_baselines3.common.save_util import json_to_data
+from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env.patch_gym import _convert_space
+from stable_baselines3.dqn.policies import DQNPolicy
 
-from sb3_incremental.agents.growing import GrowingAgent, check_same_spaces
+from sb3_incremental.agents.fitting import Expectations
+from sb3_incremental.envs.stages import Unlockable, read_plan
 from sb3_incremental.exploration import make_exploration
-from sb3_incremental.exploration.base import as_options
-from sb3_incremental.files import File, reading, writing
-from sb3_incremental.growth.observations import read_statistics
-from sb3_incremental.overriding import overriding
-from sb3_incremental.replay.files import read_buffer, write_buffer
+from sb3_incremental.files import File, reading
+from sb3_incremental.growth.interface import Interface
+from sb3_incremental.growth.normalization import Normalization
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+#: The name of our entry among SB3's.
+ENTRY = "incremental"
 
-SelfAgent = TypeVar("SelfAgent", bound="IncrementalAgent")
-
-#: Attributes that are saved in the ``incremental`` entry, under their names without the underscore.
-VERSIONED = ("grown_at", "env_stage", "_unlocked", "_frame_stack", "_schedule_steps", "_statistics")
-#: Attributes that are rebuilt on loading.
-DERIVED = (
-    *("exploration", "_view", "_values", "_values_to_act", "_target_values", "_update", "_look_ahead", "_unread_loss"),
-    *("_look_at", "_predict_rng", "_episode_steps", "_masks", "_env_has_masks"),
-    *("_open_step", "_callback", "_is_learning", "_is_loading"),
-)
+#: The arguments that the weights depend on, with the values of a model that does not record them.
+ARCHITECTURE: dict[str, Any] = {"dueling": False, "noisy": False, "categorical": False}
+C51_ARCHITECTURE = ("n_atoms", "v_min", "v_max")
 
 
-class IncrementalAgent(GrowingAgent):
-    """The base of all agents."""
+@dataclass(frozen=True)
+class Saved:
+    """What a zip says about its model, read without its weights.
 
-    def save(self, path: File, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
-        """Save as SB3 does, with the stage and the exploration's state. A file is replaced only by a complete one."""
-        self._finish_step()
-        if self.env is not None:
-            self._statistics = read_statistics(self._vec_normalize_env)
-        state = {name.lstrip("_"): getattr(self, name) for name in VERSIONED} | {
-            "format": FORMAT_VERSION,
-            "exploration": self.exploration.options(),
-            "exploration_counters": self.exploration.get_counters(),
-            "episode_steps": getattr(self, "_episode_steps", None),
-        }
-        self.incremental = json.loads(json.dumps(state, default=lambda value: value.tolist()))
-        # A staged env's own kind of Discrete would be one more class that the file depends on.
-        plain_actions = overriding(self, action_space=spaces.Discrete(self.action_space.n))
-        try:
-            with plain_actions, writing(path, ".zip") as file:
-                super().save(file, exclude, include)
-        finally:
-            del self.incremental
+    :param data: SB3's entries. Only the spaces and the policy class have been unpickled.
+    :param state: Our entry, in the current format.
+    """
 
-    @classmethod
-    def load(
-        cls: type[SelfAgent],
-        path: File,
-        env: GymEnv | None = None,
-        device: th.device | str = "auto",
-        custom_objects: dict[str, Any] | None = None,
-        *args: Any,
-        **kwargs: Any,
-    ) -> SelfAgent:
-        """Load a model of ours, or one saved by the SB3 parent. Keyword arguments replace saved ones, as in SB3."""
-        saved = cls._peek(path, custom_objects)
-        if env is not None:
-            env = cls._wrap_env(env)
-            check_same_spaces(env, saved["observation_space"], saved["action_space"])
-        saved_options = saved.get("incremental", {}).get("exploration", {"name": "epsilon_greedy"})
-        options = cls._exploration_options(kwargs)
-        is_same_kind = "name" not in options or make_exploration(options).name == saved_options["name"]
-        exploration = make_exploration(saved_options | options if is_same_kind else options)
-        model = super().load(
-            path, env, device, custom_objects, *args, _is_loading=True, **(cls._loading_defaults(saved) | kwargs)
-        )
-        if exploration.options() != model.exploration.options():
-            model.set_exploration(exploration, keep_state=True)
-        model._is_loading = False
-        return model
+    data: dict[str, Any]
+    state: dict[str, Any]
 
-    @classmethod
-    def _exploration_options(cls, kwargs: dict[str, Any]) -> dict[str, Any]:
-        """Take all that concerns exploration out of these keyword arguments."""
-        return as_options(kwargs.pop("exploration", None))
+    @property
+    def family(self) -> str | None:
+        policy = self.data["policy_class"]
+        if issubclass(policy, DQNPolicy):
+            return "rainbow" if "categorical" in self.data else "dqn"
+        return "qrdqn" if issubclass(policy, QRDQNPolicy) else None
 
-    @classmethod
-    def _loading_defaults(cls, saved: dict[str, Any]) -> dict[str, Any]:
-        """Values for options that the file lacks, where the constructor's would be wrong."""
-        return {}
+    @property
+    def description(self) -> str:
+        names = {"dqn": "a DQN", "qrdqn": "a QR-DQN", "rainbow": "a Rainbow"}
+        return names.get(self.family or "", f"a model with a {self.data['policy_class'].__name__}")
 
-    @classmethod
-    def _peek(cls, path: File, custom_objects: dict[str, Any] | None) -> dict[str, Any]:
-        """The saved values, with only the spaces and the policy class unpickled.
+    @property
+    def exploration(self) -> dict[str, Any]:
+        return self.state["exploration"]
 
-        Refuses a file that cannot be loaded.
-        """
-        with reading(path, "zip") as file:
-            try:
-                with zipfile.ZipFile(file) as archive:
-                    data = json.loads(archive.read("data"))
-            except (zipfile.BadZipFile, KeyError) as error:
+    @property
+    def expectations(self) -> Expectations:
+        return expectations_in(self.state, self.data["observation_space"], self.data["action_space"])
+
+    def exploring_with(self, options: dict[str, Any]) -> dict[str, Any]:
+        """Our entry, with these options in its strategy. If they name another kind, that one starts afresh."""
+        if "name" in options and make_exploration(options).name != self.exploration["name"]:
+            return self.state | {"exploration": options, "exploration_counters": None}
+        return self.state | {"exploration": self.exploration | options}
+
+    def corrections(self) -> dict[str, Any]:
+        """Values to load in place of saved ones."""
+        if ENTRY in self.data or self.data.get("n_steps", 1) == 1:
+            return {}
+        # SB3 copies n_steps among its buffer's arguments, where it would win over a new value.
+        buffer_kwargs = json_to_data(json.dumps({"": self.data["replay_buffer_kwargs"]}))[""]
+        return {"replay_buffer_kwargs": {name: value for name, value in buffer_kwargs.items() if name != "n_steps"}}
+
+    def check_loadable(self, path: File, agent: Any, options: Mapping[str, Any]) -> None:
+        """Refuse a class, or arguments of ``load``, that would give the weights another meaning."""
+        if self.family == "dqn" and agent.family == "rainbow":
+            own = self._architecture()
+            if not all(options.get(name, True) == value for name, value in own.items()):
+                listed = ", ".join(f"{name}={value}" for name, value in own.items())
                 raise ValueError(
-                    f"{path} is truncated, damaged or not a saved model. Use another checkpoint."
-                ) from error
-        version = data.get("incremental", {}).get("format", FORMAT_VERSION)
-        if version > FORMAT_VERSION:
-            raise ValueError(f"{path} has format {version}, newer than {FORMAT_VERSION}. Upgrade sb3_incremental.")
-        saved = data | json_to_data(
-            json.dumps({name: data[name] for name in ("observation_space", "action_space", "policy_class")}),
-            custom_objects,
-        )
-        is_rainbow = "categorical" in data
-        if not issubclass(saved["policy_class"], cls.parent_policy) or (is_rainbow and not hasattr(cls, "categorical")):
-            kind = "Rainbow" if is_rainbow else saved["policy_class"].__name__
-            raise ValueError(f"{cls.__name__} cannot load {path}, which holds a {kind}. Use the class of its family.")
-        return saved
-
-    def _setup_model(self) -> None:
-        state = vars(self).pop("incremental", None)
-        if state is not None:
-            vars(self).update({name: state[name.lstrip("_")] for name in VERSIONED})
-        elif self._is_loading:
-            self._adopt_parent_model()
-        if self._is_loading:
-            self.exploration = make_exploration(state and state["exploration"])
-            self._episode_steps = np.array((state and state["episode_steps"]) or [0] * self.n_envs)
-        super()._setup_model()
-        if state is not None:
-            self.exploration.set_counters(state["exploration_counters"])
-
-    def _adopt_parent_model(self) -> None:
-        """Fill in what a zip saved by SB3 lacks."""
-        self._schedule_steps = self._total_timesteps
-        self.replay_buffer_kwargs = {
-            name: value for name, value in self.replay_buffer_kwargs.items() if self.n_steps == 1 or name != "n_steps"
-        }
-
-    def set_parameters(self, load_path_or_dict: Any, exact_match: bool = True, device: Any = "auto") -> None:
-        """As in SB3. The parameters of an agent with another strategy will do too; this one's then stays as it is."""
-        if not isinstance(load_path_or_dict, dict):
-            load_path_or_dict = load_from_zip_file(load_path_or_dict, device=device, load_data=False)[1]
-        parameters, own = dict(load_path_or_dict), self.exploration.state_dict()
-        if parameters.get("exploration", {}).keys() != own.keys():
-            parameters["exploration"] = own
-        if not own:
-            parameters.pop("exploration", None)
-        super().set_parameters(parameters, exact_match, device)
-
-    def save_replay_buffer(self, path: File) -> None:
-        self._finish_step()
-        assert self.replay_buffer is not None, "The replay buffer is not defined"
-        with writing(path, ".pkl") as file:
-            write_buffer(self.replay_buffer, file)
-
-    def load_replay_buffer(self, path: File, truncate_last_traj: bool = True) -> None:
-        """Load a replay file of ours or of SB3's.
-
-        One that does not fit the model is refused, and the old buffer stays.
-        """
-        with reading(path, "pkl") as file:
-            buffer = read_buffer(file, self, self._make_buffer)
-        if (self._view.rows[buffer.actions[: buffer.size()]] < 0).any():
+                    f"{path} holds a DQN, whose weights cannot become Rainbow's head. Load it with a DQN class, "
+                    f"or pass {listed} to go on with Rainbow's other parts."
+                )
+        elif self.family != agent.family:
             raise ValueError(
-                "The replay file is from a later stage: it holds actions that are still locked. "
-                "Load the model saved with it."
+                f"{agent.__name__} cannot load {path}, which holds {self.description}. Use a class of its family."
             )
-        if isinstance(buffer, HerReplayBuffer):
-            buffer.set_env(self.env)  # type: ignore[arg-type]
-            if truncate_last_traj:
-                buffer.truncate_last_trajectory()
-        buffer.device = self.device
-        self.replay_buffer = buffer
-        if truncate_last_traj and not self._is_learning:
-            # The env is not where the file's episodes stopped, so the next learn() must cut them.
-            self._last_obs = None
+        for name, value in self._architecture().items():
+            if options.get(name, value) != value:
+                raise ValueError(
+                    f"{path} was trained with {name}={value}, and its weights would mean something else with "
+                    f"{name}={options[name]}. Leave {name} out, or train a new model."
+                )
 
-    def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), *VERSIONED, *DERIVED]
+    def _architecture(self) -> dict[str, Any]:
+        values = {name: self.data.get(name, default) for name, default in ARCHITECTURE.items()}
+        if values["categorical"]:
+            values |= json_to_data(json.dumps({name: self.data[name] for name in C51_ARCHITECTURE}))
+        return values
 
-    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
-        state_dicts, variables = super()._get_torch_save_params()
-        return state_dicts + ["exploration"] * bool(self.exploration.state_dict()), variables
+
+def read_saved(path: File, custom_objects: dict[str, Any] | None = None) -> Saved:
+    """Refuses a file that is damaged, or is from a later version."""
+    with reading(path, "zip") as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                data = json.loads(archive.read("data"))
+            pickled = {name: data[name] for name in ("observation_space", "action_space", "policy_class")}
+        except (zipfile.BadZipFile, KeyError) as error:
+            raise ValueError(f"{path} is truncated, damaged or not a saved model. Use another checkpoint.") from error
+    state = data.get(ENTRY) or _adopted(data)
+    if state["format"] > FORMAT_VERSION:
+        raise ValueError(f"{path} has format {state['format']}, newer than {FORMAT_VERSION}. Upgrade sb3_incremental.")
+    if state["format"] == 1:
+        state = _from_format_1(state)
+    data |= json_to_data(json.dumps(pickled), custom_objects)
+    for name in ("observation_space", "action_space"):
+        data[name] = _convert_space(data[name])
+    return Saved(data, state)
+
+
+def as_json(state: Mapping[str, Any]) -> dict[str, Any]:
+    """Our entry with plain values only, so that SB3 does not pickle it."""
+    return json.loads(json.dumps({"format": FORMAT_VERSION, **state}, default=lambda value: value.tolist()))
+
+
+def plain_space(space: spaces.Space) -> spaces.Space:
+    """A staged env's own kind of Discrete would be one more class that the file depends on."""
+    return spaces.Discrete(space.n, start=space.start) if isinstance(space, Unlockable) else space
+
+
+def expectations_in(
+    state: Mapping[str, Any], observation_space: spaces.Space, action_space: spaces.Space
+) -> Expectations:
+    interface = Interface.from_json(state["interface"], observation_space, action_space)
+    normalization = state["normalization"] and Normalization.from_json(state["normalization"])
+    return Expectations(interface, normalization, state["knows_normalization"])
+
+
+def first_state(env: VecEnv | None, stage: int) -> dict[str, Any]:
+    """Our entry for a model that starts in this stage of an env."""
+    unlocked = None
+    if env is not None:
+        plan = read_plan(env)
+        if stage >= plan.n_stages:
+            raise ValueError(f"first_stage must be from 0 to {plan.n_stages - 1}, not {stage}.")
+        unlocked = plan.unlocked(stage, env.observation_space)
+    return {
+        "format": FORMAT_VERSION,
+        "grown_at": [],
+        "env_stage": stage,
+        "unlocked": unlocked,
+        "replay_changes": [],
+        "schedule_steps": 0,
+        "interface": {},
+        "normalization": None,
+        "knows_normalization": False,
+        "uses_masks": False,
+        "exploration": {"name": "epsilon_greedy"},
+        "exploration_counters": None,
+        "episode_steps": None,
+    }
+
+
+def _adopted(data: Mapping[str, Any]) -> dict[str, Any]:
+    """Our entry for a zip that SB3 saved. Such a zip does not say whether its env was normalised."""
+    return first_state(None, 0) | {"schedule_steps": data.get("_total_timesteps", 0)}
+
+
+def _from_format_1(old: Mapping[str, Any]) -> dict[str, Any]:
+    state = dict(old, format=2)
+    frame_stack = state.pop("frame_stack")
+    state["interface"] = {"frame_stack": frame_stack}
+    state["normalization"] = state.pop("statistics")
+    # Only a model that came from SB3, and has had no env since, lacks a number of frames.
+    state["knows_normalization"] = frame_stack is not None
+    state["uses_masks"] = False
+    state["replay_changes"] = []
+    return state

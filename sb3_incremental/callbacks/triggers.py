@@ -8,7 +8,7 @@ from stable_baselines3.common.type_aliases import GymEnv
 
 from sb3_incremental.agents import IncrementalAgent
 from sb3_incremental.callbacks.evaluation import evaluate, evaluation_seed
-from sb3_incremental.envs.stages import envs_have
+from sb3_incremental.growth.vec_envs import envs_have
 
 
 class _Trigger(BaseCallback):

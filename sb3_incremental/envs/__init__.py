@@ -3,6 +3,7 @@
 import gymnasium as gym
 
 from sb3_incremental.envs.atari import make_atari_vec_env, make_incremental_atari_env
+from sb3_incremental.envs.masks import MaskFromInfo
 from sb3_incremental.envs.wrappers import ExpandingActions, ExpandingObservations
 
 gym.register("ExpandingWorld-v0", "sb3_incremental.envs.expanding_world:ExpandingWorld", max_episode_steps=500)
@@ -17,4 +18,4 @@ gym.register("Dispatcher-v0", "sb3_incremental.envs.dispatcher:Dispatcher", max_
 # The RL Zoo recognises Atari by "AtariEnv" in the entry point.
 gym.register("IncrementalAtari-v0", "sb3_incremental.envs.atari:IncrementalAtariEnv")
 
-__all__ = ["ExpandingActions", "ExpandingObservations", "make_atari_vec_env", "make_incremental_atari_env"]
+__all__ = ["ExpandingActions", "ExpandingObservations", "MaskFromInfo", "make_atari_vec_env", "make_incremental_atari_env"]

@@ -9,6 +9,17 @@ from torch import nn
 from sb3_incremental.networks.noisy import NoisyLinear
 
 
+class Layers(nn.Sequential):
+    """A ``Sequential`` that tells the layers which can be noisy whether to be."""
+
+    takes_noise = True
+
+    def forward(self, values: th.Tensor, noisy: bool = False) -> th.Tensor:
+        for layer in self:
+            values = layer(values, noisy) if hasattr(layer, "takes_noise") else layer(values)
+        return values
+
+
 class Dueling(nn.Module):
     """State value plus centred advantages (Wang et al., 2016, eq. 9).
 
@@ -16,17 +27,18 @@ class Dueling(nn.Module):
     start from any value, and leave the others as they were.
     """
 
+    takes_noise = True
     centre: th.Tensor
 
-    def __init__(self, value: nn.Sequential, advantage: nn.Sequential, n_actions: int) -> None:
+    def __init__(self, value: Layers, advantage: Layers, n_actions: int) -> None:
         super().__init__()
         self.value = value
         self.advantage = advantage
         self.register_buffer("centre", th.full((n_actions,), 1 / n_actions))
 
-    def forward(self, features: th.Tensor) -> th.Tensor:
-        advantages = self.advantage(features).unflatten(1, (-1, len(self.centre)))
-        baseline = self.value(features) - (advantages * self.centre).sum(dim=2)
+    def forward(self, features: th.Tensor, noisy: bool = False) -> th.Tensor:
+        advantages = self.advantage(features, noisy).unflatten(1, (-1, len(self.centre)))
+        baseline = self.value(features, noisy) - (advantages * self.centre).sum(dim=2)
         return (advantages + baseline.unsqueeze(2)).flatten(1)
 
 
@@ -39,27 +51,30 @@ def make_head(
     per_action: int = 1,
     dueling: bool = False,
     noise_sigma: float | None = None,
-) -> nn.Sequential:
+) -> Layers:
     """An MLP whose output ``i * n_actions + a`` is number ``i`` of action ``a``, as in contrib's QR-DQN.
 
     A dueling head shares all hidden layers but the last.
     """
 
-    def layers(sizes: Sequence[int]) -> list[nn.Module]:
-        linears = [
-            nn.Linear(n_in, n_out) if noise_sigma is None else NoisyLinear(n_in, n_out, noise_sigma)
-            for n_in, n_out in pairwise(sizes)
-        ]
-        return [layer for linear in linears for layer in (linear, activation())]
+    def linear(n_in: int, n_out: int) -> nn.Linear:
+        return nn.Linear(n_in, n_out) if noise_sigma is None else NoisyLinear(n_in, n_out, noise_sigma)
 
-    def stream(sizes: Sequence[int]) -> nn.Sequential:
-        return nn.Sequential(*layers(sizes)[:-1])
+    def hidden_layers(sizes: Sequence[int]) -> list[nn.Module]:
+        layers: list[nn.Module] = []
+        for n_in, n_out in pairwise(sizes):
+            layers += [linear(n_in, n_out), activation()]
+        return layers
+
+    def stream(sizes: Sequence[int], n_outputs: int) -> Layers:
+        return Layers(*hidden_layers(sizes), linear(sizes[-1], n_outputs))
 
     sizes = [n_features, *hidden]
     if not dueling:
-        return stream([*sizes, per_action * n_actions])
-    value, advantage = stream([*sizes[-2:], per_action]), stream([*sizes[-2:], per_action * n_actions])
-    return nn.Sequential(*layers(sizes[:-1]), Dueling(value, advantage, n_actions))
+        return stream(sizes, per_action * n_actions)
+    value = stream(sizes[-2:], per_action)
+    advantage = stream(sizes[-2:], per_action * n_actions)
+    return Layers(*hidden_layers(sizes[:-1]), Dueling(value, advantage, n_actions))
 
 
 def input_layers(head: nn.Module) -> list[nn.Module]:

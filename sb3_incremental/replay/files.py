@@ -88,14 +88,3 @@ def _read_pickle(
         loaded.timeouts = np.zeros_like(loaded.dones)
     has_identity = file.readline() == file_format.SIGNATURE
     return loaded, json.loads(file.readline()) if has_identity else {}
-
-
-# Until the agents have moved to the arguments above.
-_read_buffer = read_buffer
-
-
-def read_buffer(file: Any, first: Any, second: Any, **options: Any) -> Any:  # type: ignore[no-redef]
-    if options:
-        return _read_buffer(file, first, second, **options)
-    options = dict(n_envs=first.n_envs, buffer_size=first.buffer_size, make_empty=lambda: second(first.buffer_size))
-    return _read_buffer(file, first.observation_space, first.action_space, **options)

@@ -1,0 +1,116 @@
+"""An agent's parts, as its arguments describe them."""
+
+import warnings
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3 import HerReplayBuffer
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import Schedule
+from stable_baselines3.common.utils import ConstantSchedule, LinearSchedule
+
+from sb3_incremental.agents.policies import ViewingPolicy
+from sb3_incremental.exploration import Exploration, ExplorationSpec, make_exploration
+from sb3_incremental.growth.view import Unlocked
+from sb3_incremental.replay import IncrementalReplayBuffer
+from sb3_incremental.replay.files import REPLACED_BUFFERS
+
+if TYPE_CHECKING:
+    from sb3_incremental.agents.base import IncrementalAgent
+
+# The strategy and predict() each have a generator of their own, so that evaluating never changes what is learned.
+STRATEGY_STREAM = 0
+PREDICT_STREAM = 1
+
+
+def make_generator(seed: int | None, stream: int) -> np.random.Generator:
+    entropy = int(np.random.randint(2**31)) if seed is None else seed
+    return np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=(stream,)))
+
+
+def make_policy(
+    model: "IncrementalAgent",
+    observation_space: spaces.Space,
+    action_space: spaces.Space,
+    unlocked: Unlocked | None,
+    policy_kwargs: dict[str, Any],
+) -> BasePolicy:
+    policy_class = model.policy_class
+    head = model.head_options()
+    has_plain_actions = isinstance(action_space, spaces.Discrete) and action_space.start == 0
+    if issubclass(policy_class, ViewingPolicy):
+        policy_kwargs = policy_kwargs | {"unlocked": unlocked, "head": head}
+    elif unlocked or head or model.bfloat16 or not has_plain_actions:
+        raise ValueError(
+            f"{policy_class.__name__} cannot take a staged env, bfloat16, actions other than Discrete(n), "
+            "or a dueling, noisy or categorical head. Derive it from a policy in sb3_incremental.agents.policies."
+        )
+    policy = policy_class(observation_space, action_space, model.lr_schedule, **policy_kwargs)
+    return policy.to(model.device)
+
+
+def uses_our_buffer(model: "IncrementalAgent") -> bool:
+    buffer_class = model.replay_buffer_class
+    return buffer_class in (None, *REPLACED_BUFFERS) or issubclass(buffer_class, IncrementalReplayBuffer)  # type: ignore[arg-type]
+
+
+def make_buffer(model: "IncrementalAgent") -> ReplayBuffer:
+    if uses_our_buffer(model):
+        return make_our_buffer(model)
+    buffer_class = model.replay_buffer_class
+    assert buffer_class is not None
+    if model.prioritized_replay:
+        raise ValueError(f"prioritized_replay does not work with {buffer_class.__name__}. Leave out one of the two.")
+    options = dict(model.replay_buffer_kwargs)
+    if model.n_steps > 1 and "n_steps" not in options:
+        warnings.warn(
+            f"`n_steps={model.n_steps}` is ignored, since {buffer_class.__name__} makes the batches.", stacklevel=1
+        )
+    if issubclass(buffer_class, HerReplayBuffer):
+        options["env"] = model.env
+    return buffer_class(
+        model.buffer_size,
+        model.observation_space,
+        model.action_space,
+        device=model.device,
+        n_envs=model.n_envs,
+        optimize_memory_usage=model.optimize_memory_usage,
+        **options,
+    )
+
+
+def make_our_buffer(model: "IncrementalAgent") -> IncrementalReplayBuffer:
+    buffer_class = model.replay_buffer_class
+    if buffer_class is None or not issubclass(buffer_class, IncrementalReplayBuffer):
+        buffer_class = IncrementalReplayBuffer
+    options: dict[str, Any] = {"n_steps": model.n_steps, "frame_stack": model.interface.frame_stack or 1}
+    if uses_our_buffer(model):
+        options |= model.replay_buffer_kwargs
+    options["gamma"] = model.gamma
+    options["priority_exponent"] = model.priority_exponent if model.prioritized_replay else None
+    return buffer_class(
+        model.buffer_size, model.observation_space, model.action_space, model.device, model.n_envs, **options
+    )
+
+
+def make_strategy(model: "IncrementalAgent", spec: ExplorationSpec) -> Exploration:
+    """A new strategy that is set up for the model's networks and envs."""
+    strategy = make_exploration(spec)
+    learner = model.learner
+    if strategy.network_noise() and not learner.noise:
+        raise ValueError("This model has no noisy layers. Choose noisy_nets exploration when creating a model.")
+    n_features = learner.online.features_extractor.features_dim
+    rng = make_generator(model.seed, STRATEGY_STREAM)
+    # Building a strategy's networks must not shift the random numbers that the agent's get.
+    with th.random.fork_rng(devices=[]):
+        strategy.setup(len(learner.view.actions), n_features, model.n_envs, rng, model.fast)
+    return strategy
+
+
+def make_epsilon_schedule(model: "IncrementalAgent") -> Schedule:
+    if model.exploration_fraction == 0:
+        return ConstantSchedule(model.exploration_final_eps)
+    return LinearSchedule(model.exploration_initial_eps, model.exploration_final_eps, model.exploration_fraction)

@@ -1,0 +1,234 @@
+"""One update, from a batch of replay to new weights."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.policies import BasePolicy
+from torch import nn
+
+from sb3_incremental.fast import Captured, GradientStep
+from sb3_incremental.growth.view import View
+from sb3_incremental.learning.loss import Loss
+from sb3_incremental.learning.targets import advantage_rewards, best_next, pick, weighted_mean
+from sb3_incremental.masks import Masks, both
+from sb3_incremental.networks.noisy import noisy_layers
+from sb3_incremental.replay import Batch, Replay
+from sb3_incremental.replay.priorities import DIVERGED
+from sb3_incremental.spaces import entries, shape_of
+
+# A round of updates samples this many transitions at a time, if an observation has at most this many numbers.
+BURST_ROWS = 512
+BURST_MAX_FEATURES = 1024
+
+#: Takes a batch size, and gives a batch and its slots in replay.
+Sampler = Callable[[int], tuple[Batch, np.ndarray | None]]
+
+
+class Rule(NamedTuple):
+    """The agent's options that decide an update. A callback may change them at any time."""
+
+    double_q: bool = False
+    advantage_learning: float = 0.0
+    bfloat16: bool = False
+    max_grad_norm: float | None = None
+
+
+class Inputs(NamedTuple):
+    """A :class:`Batch` with the network's numbering of actions.
+
+    :param next_outputs: The target network's outputs for ``next_observations``, if they are known already.
+    """
+
+    observations: Any
+    actions: Any
+    rewards: Any
+    discounts: Any
+    next_observations: Any
+    weights: Any
+    next_masks: Any
+    next_outputs: Any = None
+
+    def rows(self, index: slice) -> "Inputs":
+        return Inputs(*[_rows(column, index) for column in self])
+
+
+class Learner:
+    """Owns a policy's online and target networks and its optimiser, whose state SB3 saves with the policy.
+
+    :param view: What the networks see of the env's spaces.
+    :param records: Whether to use the fast path.
+    """
+
+    def __init__(self, policy: BasePolicy, loss: Loss, view: View, records: bool) -> None:
+        self.policy = policy
+        self.loss = loss
+        self.view = view
+        self.records = records
+        self.online: Any = getattr(policy, loss.network_name)
+        self.target: Any = getattr(policy, f"{loss.network_name}_target")
+        self.masks = Masks(policy.observation_space, policy.action_space, view.actions)
+        self.rule = Rule()
+        #: The options of a forward pass that has the network's noise on.
+        self.noise = {"noisy": True} if noisy_layers(self.online) else {}
+        self._is_on_cpu = policy.device.type == "cpu"
+        n_features = sum(math.prod(shape_of(space)) for space in entries(policy.observation_space).values())
+        self._may_burst = self._is_on_cpu and n_features <= BURST_MAX_FEATURES and not (self.noise or loss.adapts)
+        self._unread_loss: th.Tensor | None = None
+
+        networks = [self.online, self.target]
+        self._step = GradientStep(self._loss, policy.optimizer, networks, fast=records, depends_on=self._read_rule)
+        self._look_ahead = Captured(self._target_outputs, [self.target], policy.device, records, self._read_rule)
+        self._target_values = Captured(self._plain_target_values, [self.target], policy.device, records)
+
+    def serves(self, policy: BasePolicy) -> bool:
+        """False once a user has replaced the policy, one of its networks or its optimiser."""
+        name = self.loss.network_name
+        return (
+            policy is self.policy
+            and getattr(policy, name) is self.online
+            and getattr(policy, f"{name}_target") is self.target
+            and policy.optimizer is self._step.optimizer
+        )
+
+    def train(self, replay: Replay, sample: Sampler, gradient_steps: int, batch_size: int, rule: Rule) -> float | None:
+        """Returns the mean loss. On a GPU, which would have to wait for it, :meth:`unread_loss` has the last one."""
+        self.rule = rule
+        self._step.max_grad_norm = rule.max_grad_norm
+        if gradient_steps > 1 and self._may_burst and replay.can_sample_ahead:
+            batches = self._in_bursts(sample, gradient_steps, batch_size)
+        else:
+            batches = self._one_by_one(sample, gradient_steps, batch_size)
+        total = 0.0
+        for inputs, slots in batches:
+            loss, priorities, *targets = self._step(*inputs)
+            if self._is_on_cpu:
+                total += _finite(loss)
+            else:
+                self._unread_loss = loss
+            if replay.is_prioritized:
+                replay.update_priorities(slots, priorities.cpu().numpy())
+            if targets:
+                self.loss.adapt(self.online, self.target, self.policy.optimizer, targets[0])
+        return total / gradient_steps if self._is_on_cpu and gradient_steps else None
+
+    def _loss(self, *columns: th.Tensor) -> tuple[th.Tensor, ...]:
+        """The mean loss of some :class:`Inputs`, each one's priority, and their targets if the loss adapts to them."""
+        inputs = Inputs(*columns)
+        with th.no_grad():
+            following = self._following(inputs)
+            rewards = inputs.rewards
+            if self.rule.advantage_learning:
+                values = self.values(self.target, inputs.observations, **self._precision())
+                rewards = advantage_rewards(rewards, values, inputs.actions, self.rule.advantage_learning)
+        self.policy.set_training_mode(True)
+        outputs = self.loss.outputs(self.online, inputs.observations, **self.noise, **self._precision())
+        self.policy.set_training_mode(False)
+        errors = self.loss.errors(self.online, pick(outputs, inputs.actions), following, rewards, inputs.discounts)
+        loss = weighted_mean(errors.losses, inputs.weights)
+        if errors.targets is None:
+            return loss, errors.priorities
+        return loss, errors.priorities, errors.targets
+
+    def _following(self, inputs: Inputs) -> th.Tensor:
+        """The target network's outputs for the best legal next action."""
+        outputs = inputs.next_outputs
+        if outputs is None:
+            (outputs,) = self._target_outputs(inputs.next_observations)
+        if self.rule.double_q:
+            scores = self.values(self.online, inputs.next_observations, **self.noise, **self._precision())
+        else:
+            scores = self.loss.values(self.target, outputs)
+        return best_next(outputs, scores, inputs.next_masks)
+
+    @th.no_grad()
+    def values(self, network: nn.Module, observations: Any, **options: Any) -> th.Tensor:
+        """Either network's action values, with dropout and batch statistics off."""
+        if network.training:
+            network.eval()
+        return self.loss.values(network, self.loss.outputs(network, observations, **options))
+
+    def _one_by_one(self, sample: Sampler, count: int, batch_size: int) -> Iterator[tuple[Inputs, np.ndarray | None]]:
+        for _ in range(count):
+            batch, slots = sample(batch_size)
+            yield self._as_inputs(batch), slots
+
+    def _in_bursts(self, sample: Sampler, count: int, batch_size: int) -> Iterator[tuple[Inputs, None]]:
+        """The target network stays as it is through a round, so it can take several batches at once."""
+        together = max(BURST_ROWS // batch_size, 1)
+        for done in range(0, count, together):
+            batch, _ = sample(min(together, count - done) * batch_size)
+            many = self._as_inputs(batch)
+            (outputs,) = self._look_ahead(many.next_observations)
+            many = many._replace(next_outputs=outputs.numpy())
+            if not self.rule.double_q:
+                many = many._replace(next_observations=None)
+            for start in range(0, len(many.actions), batch_size):
+                yield many.rows(slice(start, start + batch_size)), None
+
+    def _as_inputs(self, batch: Batch) -> Inputs:
+        actions = batch.actions
+        masks = batch.next_masks
+        if self.view.hides_actions:
+            actions = self.view.rows[actions]
+            masks = None if masks is None else masks[:, self.view.actions]
+        observed = self.masks.observed(batch.next_observations)
+        if observed is not None:
+            # Transitions from before the env had a mask hold zeros in its place.
+            observed[~observed.any(axis=1)] = True
+            masks = both(masks, observed)
+        return Inputs(
+            batch.observations, actions, batch.rewards, batch.discounts, batch.next_observations, batch.weights, masks
+        )
+
+    @th.no_grad()
+    def _target_outputs(self, observations: Any) -> tuple[th.Tensor]:
+        return (self.loss.outputs(self.target, observations, **self.noise, **self._precision()),)
+
+    def _plain_target_values(self, observations: Any) -> tuple[th.Tensor]:
+        return (self.values(self.target, observations),)
+
+    def target_values(self, observations: Any, rows: np.ndarray) -> np.ndarray:
+        """The target network's action values for some rows of a batch. They are valid until the next call."""
+        # Padded to a power of two, so that a few recordings serve any number of rows.
+        size = 1 << (len(rows) - 1).bit_length()
+        padded = rows.take(np.arange(size), mode="wrap")
+        (values,) = self._target_values(_rows(observations, padded))
+        return values.cpu().numpy()[: len(rows)]
+
+    @th.no_grad()
+    def copy_to_target(self, tau: float) -> None:
+        for source, copy in zip(self.online.parameters(), self.target.parameters(), strict=True):
+            if tau == 1:
+                copy.copy_(source)
+            else:
+                copy.lerp_(source, tau)
+        for (name, source), copy in zip(self.online.named_buffers(), self.target.buffers(), strict=True):
+            if "running_" in name:
+                copy.copy_(source)
+
+    def unread_loss(self) -> float | None:
+        loss = self._unread_loss
+        self._unread_loss = None
+        return None if loss is None else _finite(loss)
+
+    def _precision(self) -> dict[str, bool]:
+        return {"bfloat16": True} if self.rule.bfloat16 else {}
+
+    def _read_rule(self) -> Rule:
+        return self.rule
+
+
+def _rows(column: Any, index: slice | np.ndarray) -> Any:
+    if isinstance(column, dict):
+        return {key: part[index] for key, part in column.items()}
+    return None if column is None else column[index]
+
+
+def _finite(loss: th.Tensor) -> float:
+    value = loss.item()
+    if not math.isfinite(value):
+        raise FloatingPointError(DIVERGED)
+    return value
