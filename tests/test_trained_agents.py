@@ -117,7 +117,7 @@ def zips(tmp_path_factory):
         ("plain", ["-params", "policy_kwargs:dict(net_arch=[32])"], "Add --expand to widen it"),
         ("plain", ["--expand", "--net-arch", 8], "net_arch"),
         ("plain", ["--expand", "-params", "v_min:-100", "v_max:0"], "v_m"),
-        ("plain", ["-params", "frame_stack:2"], "Only --expand"),
+        ("plain", ["-params", "frame_stack:2"], "Add --expand to deepen"),
         ("plain", ["--env-kwargs", "features:abc"], "use train --expand"),
         ("plain", ["--algo", "ppo"], "Use --algo incremental_rainbow"),
         ("plain", ["--retired", "a"], "--retired needs --expand"),
@@ -159,14 +159,14 @@ def test_a_normalised_dqn_of_the_zoos_own_grows_with_its_statistics_and_replay(m
 @pytest.mark.parametrize("algo", SMALL)
 def test_a_stock_model_grows_by_name_and_stays_stock(algo):
     levers = algo in ("sac", "td3")
-    keys = SMALL[algo] | {"n_timesteps": 8, "net_arch": [8], "normalize": True}
+    keys = SMALL[algo] | {"n_timesteps": 8, "net_arch": [8], "normalize": True, "frame_stack": 2}
     Path("config.yml").write_text(yaml.safe_dump({"default": keys}))
     run("train", *QUIET, "--algo", algo, "-conf", "config.yml", "--env-kwargs", "named:true", f"levers:{levers}")
     changes = "--env-kwargs", "features:cbd", "actions:xyzw", "--renamed", "a=d", "--net-arch", 12
     run("train", *QUIET, "-i", zip_of(1, algo), "--expand", *changes, *ONE_STEP)
     old, new = (ALL_ALGORITHMS[algo].load(zip_of(number, algo)) for number in (1, 2))
-    readings = np.random.default_rng(0).normal(size=(20, 3)).astype(np.float32)
-    expected = old.predict(readings[:, [2, 1]], deterministic=True)[0]
+    readings = np.random.default_rng(0).normal(size=(20, 6)).astype(np.float32)
+    expected = old.predict(readings[:, [2, 1, 5, 4]], deterministic=True)[0]
     actions = new.predict(readings, deterministic=True)[0]
     np.testing.assert_allclose(actions[:, :3] if levers else actions, expected, atol=1e-5)
     assert statistics(2, algo).count[0] < statistics(2, algo).count[1]

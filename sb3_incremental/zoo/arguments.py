@@ -10,6 +10,7 @@ from stable_baselines3.common.noise import ActionNoise, NormalActionNoise, Ornst
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.preprocessing import is_image_space
 
+from sb3_incremental.agents import IncrementalAgent
 from sb3_incremental.zoo.expressions import value_of
 from sb3_incremental.zoo.keys import EXPAND_KEYS, GROWTH_KEYS, NOISE_KEYS, SET_BY_FLAGS, ZOO_KEYS, Config
 from sb3_incremental.zoo.signatures import parameters_of
@@ -76,6 +77,8 @@ def arguments_of(model: BaseAlgorithm) -> dict[str, Any]:
     names = parameters_of(type(model)).keys() - {*SET_BY_FLAGS, "action_noise", "first_stage"}
     arguments = {name: getattr(model, name) for name in names if hasattr(model, name)}
     arguments["policy"] = model.policy_class
+    if isinstance(model, IncrementalAgent):
+        arguments["exploration"] = model.exploration.options()
     # SB3 fills these in from the spaces, where the user gave none.
     if arguments.get("target_entropy") == -np.prod(model.action_space.shape or ()):
         del arguments["target_entropy"]

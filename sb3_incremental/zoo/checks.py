@@ -18,7 +18,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_incremental.bounds import check_counts
+from sb3_incremental.bounds import check_between, check_counts
 from sb3_incremental.callbacks import ExpandOnSuccess
 from sb3_incremental.names import unknown
 from sb3_incremental.zoo.algorithms import ALL_ALGORITHMS
@@ -28,9 +28,10 @@ from sb3_incremental.zoo.keys import EXPAND_KEYS, GROWTH_KEYS, NOISE_KEYS, SET_B
 from sb3_incremental.zoo.registry import env_creator
 from sb3_incremental.zoo.signatures import check_keywords, check_names, parameters_of
 
-#: SB3's own constructors accept any number for these.
+#: The ranges of the run's keys, and of the arguments for which SB3's own constructors accept any number.
 SHARES = ("gamma", "tau", "gae_lambda", "exploration_initial_eps", "exploration_final_eps")
 COUNTS = ("n_timesteps", "n_envs", "frame_stack", "buffer_size", "batch_size", "n_steps", "n_epochs")
+AMOUNTS = ("learning_rate", "learning_starts", "max_grad_norm", "noise_std")
 #: The types of the run's keys that take a single value.
 RUN_TYPES = {"n_timesteps": int, "n_envs": int, "frame_stack": int | None, "noise_std": float, "old_replay": str}
 IN_WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
@@ -42,7 +43,6 @@ def checked(algo: str, config: Config) -> Config:
     parameters = parameters_of(agent)
     _check_keys(algo, config)
     annotations = {name: parameter.annotation for name, parameter in parameters.items()} | RUN_TYPES
-    annotations = dict.fromkeys(getattr(agent, "shortcuts", ()), int | float | None) | annotations
     config = {key: _checked_value(key, value, annotations.get(key)) for key, value in config.items()}
     _check_ranges(config)
     _check_policy(agent, config)
@@ -64,7 +64,7 @@ def checked(algo: str, config: Config) -> Config:
 def known_keys(algo: str) -> set[str]:
     agent = ALL_ALGORITHMS[algo]
     arguments = parameters_of(agent).keys() - set(SET_BY_FLAGS)
-    keys = {*arguments, *ZOO_KEYS, *GROWTH_KEYS, *EXPAND_KEYS, *getattr(agent, "shortcuts", ())}
+    keys = {*arguments, *ZOO_KEYS, *GROWTH_KEYS, *EXPAND_KEYS}
     if "action_noise" in arguments:
         keys.update(NOISE_KEYS)
     return keys
@@ -113,13 +113,10 @@ def _may_be_other_kind(value: Any, allowed: set[Any]) -> bool:
 
 
 def _check_ranges(config: Config) -> None:
-    check_counts(**{key: config[key] for key in COUNTS if config.get(key) is not None})
-    for key in SHARES:
-        if config.get(key) is not None and not 0 <= config[key] <= 1:
-            raise ValueError(f"{key} must be from 0 to 1, not {config[key]!r}.")
-    for key in ("learning_rate", "noise_std"):
-        if isinstance(config.get(key), int | float) and config[key] < 0:
-            raise ValueError(f"{key} must not be negative, but is {config[key]!r}.")
+    numbers = {key: value for key, value in config.items() if isinstance(value, Real)}
+    check_counts(**{key: numbers[key] for key in COUNTS if key in numbers})
+    check_between(0, 1, **{key: numbers[key] for key in SHARES if key in numbers})
+    check_between(0, math.inf, **{key: numbers[key] for key in AMOUNTS if key in numbers})
 
 
 def _check_policy(agent: type[BaseAlgorithm], config: Config) -> None:

@@ -15,7 +15,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecVideoRecorder, unwrap_ve
 from tqdm import tqdm
 
 from sb3_incremental.agents import IncrementalAgent
-from sb3_incremental.callbacks.evaluation import BEST_OF_STAGE
+from sb3_incremental.callbacks.evaluation import BEST_OF_STAGE, ObeyingMasks
 from sb3_incremental.zoo.algorithms import ALL_ALGORITHMS, algorithm_name
 from sb3_incremental.zoo.atari import is_atari
 from sb3_incremental.zoo.checks import check_env_kwargs
@@ -23,7 +23,6 @@ from sb3_incremental.zoo.envs import EnvMaker
 from sb3_incremental.zoo.flags import StoreKeywords, check_task, count, count_or_default, device, task_parser, whole
 from sb3_incremental.zoo.folders import file_name, numbered_folders
 from sb3_incremental.zoo.models import TrainedStart
-from sb3_incremental.zoo.playing import Player
 from sb3_incremental.zoo.registry import env_creator, is_played_with_noise
 from sb3_incremental.zoo.signatures import takes
 from sb3_incremental.zoo.trained import SavedAgent
@@ -72,15 +71,7 @@ def main(arguments: list[str]) -> None:
         th.set_num_threads(options.num_threads)
     print(f"Loading {saved.path}")
     start = _loaded(options, saved)
-    envs = EnvMaker(
-        ALL_ALGORITHMS[options.algo],
-        options.env,
-        start.config,
-        options.seed,
-        vec_env="subproc" if options.n_envs > 1 else "dummy",
-        eval_env_kwargs=_env_kwargs(options, saved),
-    )
-    with closing(envs.evaluation(options.n_envs, options.reward_log)) as env:
+    with closing(start.envs.evaluation(options.n_envs, options.reward_log)) as env:
         model = start.model_in(env)
         if isinstance(model, IncrementalAgent):
             print(f"Playing at stage {model.stage}")
@@ -136,7 +127,9 @@ def _loaded(options: argparse.Namespace, saved: SavedAgent) -> TrainedStart:
     if issubclass(agent, OffPolicyAlgorithm):
         config["buffer_size"] = 1
     saved.replay_file = None
-    return TrainedStart(agent, saved, "continue", config, arguments)
+    vec_env = "subproc" if options.n_envs > 1 else "dummy"
+    envs = EnvMaker(agent, options.env, config, options.seed, vec_env, _env_kwargs(options, saved))
+    return TrainedStart(envs, saved, "continue", arguments)
 
 
 def _env_kwargs(options: argparse.Namespace, saved: SavedAgent) -> dict[str, Any]:
@@ -164,7 +157,7 @@ def _freeze_statistics(env: VecEnv, norm_reward: bool) -> None:
 
 def _play(model: BaseAlgorithm, env: VecEnv, options: argparse.Namespace) -> None:
     explores = options.stochastic or (is_played_with_noise(options.env) and not options.deterministic)
-    player = Player(model, env)
+    player = ObeyingMasks(model, env)
     scores = _Scores(env.num_envs, options)
     observations = env.reset()
     state = None

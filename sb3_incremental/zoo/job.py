@@ -7,9 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sb3_contrib import MaskablePPO
-from sb3_contrib.common.maskable.callbacks import MaskableEvalCallback
-from stable_baselines3.common.callbacks import BaseCallback, CheckpointCallback, EvalCallback, ProgressBarCallback
+from stable_baselines3.common.callbacks import BaseCallback, CheckpointCallback, ProgressBarCallback
 
 from sb3_incremental.agents import IncrementalAgent
 from sb3_incremental.callbacks import StageEvalCallback
@@ -138,14 +136,9 @@ class Job:
             callbacks.append(self._make_evaluation(max(options.eval_freq // model.n_envs, 1)))
         return callbacks
 
-    def _make_evaluation(self, every: int) -> EvalCallback:
-        kind: type[EvalCallback] = EvalCallback
-        if isinstance(self.run.model, IncrementalAgent):
-            kind = StageEvalCallback
-        elif isinstance(self.run.model, MaskablePPO):
-            kind = MaskableEvalCallback
+    def _make_evaluation(self, every: int) -> StageEvalCallback:
         statistics_files = [self.folder.settings / name for name in (STATISTICS_FILE, BEST_STATISTICS_FILE)]
-        return kind(
+        return StageEvalCallback(
             self.run.evaluation_env(self.options.n_eval_envs),
             callback_on_new_best=_SaveStatistics(statistics_files),
             n_eval_episodes=self.options.eval_episodes,

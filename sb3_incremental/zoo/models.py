@@ -1,72 +1,88 @@
 """Making a run's model: a new one, or one that starts from a trained agent."""
 
+from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, get_args
 
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
-from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
+from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_incremental.agents import IncrementalAgent
-from sb3_incremental.zoo.agreement import agreed_config, is_wider
+from sb3_incremental.growth.interface import read_interface
+from sb3_incremental.stock import expand, remember_env
+from sb3_incremental.zoo.agreement import agreed_config, has_other_layers, interface_of, normalization_of
 from sb3_incremental.zoo.algorithms import ALL_ALGORITHMS
 from sb3_incremental.zoo.arguments import action_noise, agent_arguments, arguments_of, suitable_policy
-from sb3_incremental.zoo.keys import CHANGE_KEYS, Config
+from sb3_incremental.zoo.envs import EnvMaker
+from sb3_incremental.zoo.keys import EXPAND_KEYS, Config
 from sb3_incremental.zoo.signatures import check_names, parameters_of
 from sb3_incremental.zoo.trained import SavedAgent
 
 Mode = Literal["grow", "continue", "retrain"]
 
 
-def new_model(agent: type[BaseAlgorithm], env: VecEnv, config: Config, common: dict[str, Any]) -> BaseAlgorithm:
+def new_model(envs: EnvMaker, env: VecEnv, common: dict[str, Any]) -> BaseAlgorithm:
     """:param common: The arguments that come from flags, such as the seed."""
-    arguments = agent_arguments(agent, config)
+    arguments = agent_arguments(envs.agent, envs.config)
     if "policy" not in arguments:
-        arguments["policy"] = suitable_policy(agent, env.observation_space)
-    return _constructed(agent, env, config, arguments | common)
+        arguments["policy"] = suitable_policy(envs.agent, env.observation_space)
+    return _completed(_constructed(envs.agent, env, arguments | common), envs.config)
 
 
-def _constructed(agent: type[BaseAlgorithm], env: VecEnv, config: Config, arguments: dict[str, Any]) -> BaseAlgorithm:
+def _constructed(agent: type[BaseAlgorithm], env: VecEnv, arguments: dict[str, Any]) -> BaseAlgorithm:
     try:
-        model = agent(env=env, **arguments)
+        return agent(env=env, **arguments)
     except AssertionError as error:
-        # SB3 refuses an env or a setting with an assertion, some of which run over several lines.
-        raise ValueError(f"{agent.__name__} cannot train with this env and config: {error}") from error
-    _add_action_noise(model, config)
-    return model
+        # SB3 refuses an env or a setting with an assertion.
+        reason = " ".join(str(error).split())
+        raise ValueError(f"{agent.__name__} cannot train with this env and config: {reason}") from error
 
 
-def _add_action_noise(model: BaseAlgorithm, config: Config) -> None:
+def _completed(model: BaseAlgorithm, config: Config) -> BaseAlgorithm:
+    """Add what a stock model's constructor does not. Ours see to all of it themselves."""
+    if isinstance(model, IncrementalAgent):
+        return model
     if config.get("noise_type") is not None:
         model.action_noise = action_noise(config, model.action_space)
+    if isinstance(model, OffPolicyAlgorithm) and model.num_timesteps > 0:
+        _refill_replay_first(model, config)
+    return remember_env(model)
+
+
+def _refill_replay_first(model: OffPolicyAlgorithm, config: Config) -> None:
+    """SB3 counts ``learning_starts`` from a model's very first step, so it would update on a few transitions."""
+    if model.replay_buffer is not None and model.replay_buffer.size() == 0:
+        warm_up = config.get("learning_starts", parameters_of(type(model))["learning_starts"].default)
+        model.learning_starts = model.num_timesteps + warm_up
 
 
 class TrainedStart:
-    """A trained agent that has been loaded and held against a config, before there is an env to put it in."""
+    """A trained agent that has been loaded and held against a config, before there is an env to put it in.
+
+    :param common: The arguments that come from flags, such as the seed.
+    """
 
     def __init__(
-        self,
-        agent: type[BaseAlgorithm],
-        trained: str | Path | SavedAgent | BaseAlgorithm,
-        mode: Mode,
-        config: Config,
-        common: dict[str, Any],
+        self, envs: EnvMaker, trained: str | Path | SavedAgent | BaseAlgorithm, mode: Mode, common: dict[str, Any]
     ) -> None:
         check_names("mode", [mode], get_args(Mode))
-        self._agent = agent
         self._mode = mode
         self._common = common
         self._saved: SavedAgent | None = None
+        own_config: Config = {}
         if isinstance(trained, BaseAlgorithm):
             self._model = trained
         else:
             self._saved = trained if isinstance(trained, SavedAgent) else SavedAgent(trained)
-            _check_algorithm(agent, self._saved)
-            self._changes = _changed_arguments(agent, config, self._saved.config)
-            self._model = self._saved.load(agent, **self._changes, **common)
-        own_config = {} if self._saved is None else self._saved.config
-        #: The config from which the envs must be built.
-        self.config = agreed_config(config, self._model, own_config, grows=mode != "continue")
+            own_config = self._saved.config
+            _check_algorithm(envs.agent, self._saved)
+            self._changes = _changed_arguments(envs.agent, envs.config, own_config)
+            self._model = self._saved.load(envs.agent, **self._changes, **common)
+        config = agreed_config(envs.config, self._model, own_config, grows=mode != "continue")
+        #: Makes envs with the wrappers that the agent needs.
+        self.envs = _with_enough_frames(replace(envs, config=config), self._model)
 
     def origin(self) -> dict[str, Any] | None:
         """What a run's summary says that it grew from."""
@@ -77,50 +93,60 @@ class TrainedStart:
         return {"path": str(self._saved.path), "mode": self._mode, "env": self._saved.flags.get("env")}
 
     def model_in(self, env: VecEnv) -> BaseAlgorithm:
-        if self._mode == "retrain":
-            return self._retrained(env)
-        model = self._grown(env) if self._mode == "grow" else self._continued(env)
-        _add_action_noise(model, self.config)
-        _refill_replay_first(model, self.config)
-        return model
+        by_mode = {"grow": self._grown, "continue": self._continued, "retrain": self._retrained}
+        return _completed(by_mode[self._mode](env), self.envs.config)
 
     def _retrained(self, env: VecEnv) -> BaseAlgorithm:
+        config = self.envs.config
         arguments = arguments_of(self._model)
-        if "net_arch" in self.config:
-            arguments["policy_kwargs"] = arguments["policy_kwargs"] | {"net_arch": self.config["net_arch"]}
-        if "first_stage" in self.config:
-            arguments["first_stage"] = self.config["first_stage"]
-        return _constructed(type(self._model), env, self.config, arguments | self._common)
+        if config.get("net_arch") is not None:
+            arguments["policy_kwargs"] = arguments["policy_kwargs"] | {"net_arch": config["net_arch"]}
+        if "first_stage" in config:
+            arguments["first_stage"] = config["first_stage"]
+        return _constructed(type(self._model), env, arguments | self._common)
 
     def _grown(self, env: VecEnv) -> BaseAlgorithm:
-        options = {key: self.config[key] for key in (*CHANGE_KEYS, "old_replay") if self.config.get(key) is not None}
-        if is_wider(self.config, self._model):
-            options["net_arch"] = self.config["net_arch"]
-        if self._saved is not None and options.get("old_replay") != "drop":
+        options = {key: self.envs.config.get(key) for key in EXPAND_KEYS}
+        if not has_other_layers(self._model, options["net_arch"]):
+            options["net_arch"] = None
+        if self._saved is not None and options["old_replay"] != "drop":
             self._saved.load_replay(self._model)
-        return self._model.expand(env, **options)
+        return expand(self._model, env, **options)
 
     def _continued(self, env: VecEnv) -> BaseAlgorithm:
-        _check_same_spaces(self._model, env)
-        _copy_statistics(self._model, env)
+        _check_same_env(self._model, env)
+        normalization = normalization_of(self._model)
+        if normalization is not None:
+            normalization.applied_to(env)
         if self._saved is None:
             self._model.set_env(env)
             return self._model
         # Only loading can give a model another number of parallel envs.
-        model = self._saved.load(self._agent, env, **self._changes, **self._common)
+        model = self._saved.load(self.envs.agent, env, **self._changes, **self._common)
         self._saved.load_replay(model)
         return model
 
 
 def _check_algorithm(agent: type[BaseAlgorithm], saved: SavedAgent) -> None:
-    """Another algorithm of the same family will do, since it has the same networks. Ours check that themselves."""
-    if issubclass(agent, IncrementalAgent):
-        return
-    own = saved.algo if saved.is_ours else saved.algo.removeprefix("incremental_")
-    # DDPG is a TD3 with other settings.
-    relatives = ["td3", "ddpg"] if own in ("td3", "ddpg") else [own]
-    if agent not in [ALL_ALGORITHMS[algo] for algo in relatives]:
-        raise ValueError(f"{saved.path} holds a {own} agent, which {agent.__name__} cannot load. Use --algo {own}.")
+    """Another algorithm will do if it has the same networks."""
+    own = ALL_ALGORITHMS[saved.algo]
+    if issubclass(own, IncrementalAgent):
+        # Among our agents, load() knows best.
+        fits = issubclass(agent, IncrementalAgent) or (issubclass(own, agent) and not saved.is_ours)
+    else:
+        fits = issubclass(own, agent) or issubclass(agent, own)
+    if not fits:
+        raise ValueError(f"{agent.__name__} cannot load {saved.path}. Use --algo {saved.algo}.")
+
+
+def _with_enough_frames(envs: EnvMaker, model: BaseAlgorithm) -> EnvMaker:
+    """A zip says how many frames the model takes, but not whether the env stacks them by itself."""
+    frames = interface_of(model).frame_stack or 1
+    if frames == 1 or "frame_stack" in envs.config:
+        return envs
+    with closing(envs.evaluation()) as env:
+        missing = frames // (read_interface(env).frame_stack or 1)
+    return replace(envs, config=envs.config | {"frame_stack": missing}) if missing > 1 else envs
 
 
 def _changed_arguments(agent: type[BaseAlgorithm], config: Config, own_config: Config) -> dict[str, Any]:
@@ -132,31 +158,9 @@ def _changed_arguments(agent: type[BaseAlgorithm], config: Config, own_config: C
     return {name: value for name, value in arguments.items() if name not in ("policy", "policy_kwargs")}
 
 
-def _check_same_spaces(model: BaseAlgorithm, env: VecEnv) -> None:
-    for kind, own, found in (
-        ("observations", model.observation_space, env.observation_space),
-        ("actions", model.action_space, env.action_space),
-    ):
-        if own != found:
-            raise ValueError(
-                f"The trained agent has the {kind} {own}, but the env has {found}. "
-                "If the env has grown, use train --expand."
-            )
-
-
-def _copy_statistics(model: BaseAlgorithm, env: VecEnv) -> None:
-    own = model.get_vec_normalize_env()
-    normalizer = unwrap_vec_normalize(env)
-    if own is not None and normalizer is not None:
-        normalizer.ret_rms = own.ret_rms
-        if own.norm_obs:
-            normalizer.obs_rms = own.obs_rms
-
-
-def _refill_replay_first(model: BaseAlgorithm, config: Config) -> None:
-    """SB3 counts ``learning_starts`` from a model's very first step, so it would update on a few transitions."""
-    if isinstance(model, IncrementalAgent) or not isinstance(model, OffPolicyAlgorithm):
-        return
-    if model.replay_buffer is not None and model.replay_buffer.size() == 0:
-        warm_up = config.get("learning_starts", parameters_of(type(model))["learning_starts"].default)
-        model.learning_starts = model.num_timesteps + warm_up
+def _check_same_env(model: BaseAlgorithm, env: VecEnv) -> None:
+    try:
+        interface_of(model).check_same(read_interface(env))
+    except ValueError as error:
+        difference, _, _remedy_in_python = str(error).rpartition(". If ")
+        raise ValueError(f"{difference}. If the env has changed, use train --expand.") from error

@@ -1,6 +1,5 @@
 """Where a run's numbers go: the console, TensorBoard, and Weights & Biases."""
 
-import inspect
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +8,7 @@ import stable_baselines3
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.logger import Logger, make_output_format
 
+from sb3_incremental.agents import IncrementalAgent
 from sb3_incremental.zoo.folders import as_plain_data, claim_folder, file_name
 from sb3_incremental.zoo.keys import Config
 from sb3_incremental.zoo.train_options import TrainOptions
@@ -18,9 +18,11 @@ def claim_tensorboard_folder(options: TrainOptions, model: BaseAlgorithm) -> str
     """Named as SB3 would, such as ``FOLDER/ENV/DQN_1``. SB3 itself resumes into the latest, whoever's that is."""
     if not options.tensorboard_log:
         return None
-    name = inspect.signature(model.learn).parameters.get("tb_log_name")
+    name = type(model).__name__
+    if isinstance(model, IncrementalAgent):
+        name = "QRDQN" if model.family == "qrdqn" else "DQN"
     parent = Path(options.tensorboard_log, file_name(options.env))
-    return str(claim_folder(parent, name.default if name and name.default else type(model).__name__).resolve())
+    return str(claim_folder(parent, name).resolve())
 
 
 def make_logger(verbose: int, tensorboard_folder: str | None) -> Logger:

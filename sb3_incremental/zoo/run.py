@@ -14,13 +14,12 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_incremental.agents import IncrementalAgent
 from sb3_incremental.callbacks import ExpandAtSteps, ExpandOnSuccess
-from sb3_incremental.callbacks.evaluation import Episodes
+from sb3_incremental.callbacks.evaluation import Episodes, evaluate
 from sb3_incremental.zoo.algorithms import ALGORITHMS, ALL_ALGORITHMS, algorithm_name
 from sb3_incremental.zoo.checks import checked
 from sb3_incremental.zoo.envs import EnvMaker, EnvSource, Wrapper
 from sb3_incremental.zoo.keys import GROWTH_KEYS, Config, growth_steps
 from sb3_incremental.zoo.models import Mode, TrainedStart, new_model
-from sb3_incremental.zoo.playing import play_episodes
 from sb3_incremental.zoo.registry import is_played_with_noise
 from sb3_incremental.zoo.summary import EpisodeLog, curve_of
 from sb3_incremental.zoo.trained import SavedAgent
@@ -65,14 +64,14 @@ def build_run(
         raise ValueError(f"{algo} cannot move through an env's stages. Use an --algo such as dae_dqn, or use --expand.")
     set_random_seed(seed)
     common: dict[str, Any] = {"seed": seed, "device": device, "verbose": verbose}
-    make_model: Callable[[VecEnv], BaseAlgorithm] = partial(new_model, agent, config=config, common=common)
+    envs = EnvMaker(agent, env, config, seed, vec_env, eval_env_kwargs or {})
+    make_model: Callable[[VecEnv], BaseAlgorithm] = partial(new_model, envs, common=common)
     grew_from = None
     if trained is not None:
-        start = TrainedStart(agent, trained, mode, config, common)
-        config = start.config
+        start = TrainedStart(envs, trained, mode, common)
+        envs = start.envs
         make_model = start.model_in
         grew_from = start.origin()
-    envs = EnvMaker(agent, env, config, seed, vec_env, eval_env_kwargs or {})
     with ExitStack() as on_failure:
         training_env = envs.training(monitor_dir, training_wrapper)
         on_failure.callback(training_env.close)
@@ -171,15 +170,17 @@ class Run:
         """Play on an evaluation env, at the model's stage and with its statistics. Training is not affected.
 
         :param seed: Of the episodes. By default one that follows from the run's, and is the same in each call.
-        :param epsilon: The chance of a random action. By default 0, or the agent's final ε on Atari and MiniGrid.
-            Above 0, a policy-gradient agent samples from its policy.
+        :param epsilon: The chance of a random action. By default 0, but on Atari and MiniGrid the final ε of one
+            of our agents.
         """
         if seed is None:
             seed = self.envs.seed + SCORE_SEED_SHIFT
         if epsilon is None:
-            epsilon = getattr(self.model, "exploration_final_eps", 1.0) if self.is_tested_with_noise else 0.0
+            epsilon = 0.0
+            if self.is_tested_with_noise and isinstance(self.model, IncrementalAgent):
+                epsilon = self.model.exploration_final_eps
         with closing(self.envs.evaluation(n_envs)) as env:
-            return play_episodes(self.model, env, n_episodes, epsilon, seed)
+            return evaluate(self.model, env, n_episodes, epsilon, seed)
 
     def summary(self, score: float | None = None, finished: bool = True) -> dict[str, Any]:
         """The content of ``summary.json``."""
@@ -201,7 +202,7 @@ class Run:
 
     def growth_report(self) -> str:
         """What the last growth kept, moved, added and retired."""
-        return str(getattr(self.model, "last_growth", "Grown."))
+        return str(self.model.last_growth)  # type: ignore[attr-defined]
 
     def _grown_at(self) -> list[int]:
         if isinstance(self.model, IncrementalAgent):

@@ -1,27 +1,26 @@
 """A saved agent, together with the files that its run keeps beside it."""
 
 import json
-import pickle
 import zipfile
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecFrameStack, VecNormalize
+from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_incremental.agents.registry import agent_class_of
+from sb3_incremental.agents.saving import ENTRY
 from sb3_incremental.resume.checkpoints import FOLDER as CHECKPOINTS
 from sb3_incremental.zoo.algorithms import ALGORITHMS
+from sb3_incremental.zoo.envs import normalizes_whole_stacks
 from sb3_incremental.zoo.folders import BEST_STATISTICS_FILE, REPLAY_FILE, STATISTICS_FILE, RunFolder
 from sb3_incremental.zoo.keys import Config
+from sb3_incremental.zoo.stand_in import stand_in_env
 
 #: For each stock algorithm, attributes that its zips have and those of the algorithms after it lack.
-#: DQN and QR-DQN are read as ours, which take the same arguments and can grow.
 MARKS = {
-    "incremental_qrdqn": {"n_quantiles", "exploration_fraction"},
-    "incremental_dqn": {"exploration_fraction"},
     "tqc": {"top_quantiles_to_drop_per_net"},
     "crossq": {"policy_delay", "target_entropy"},
     "sac": {"target_entropy"},
@@ -94,13 +93,17 @@ class SavedAgent:
 
     @property
     def is_ours(self) -> bool:
-        return "incremental" in self._data
+        return ENTRY in self._data
 
     @property
     def algo(self) -> str:
         """The ``--algo`` that trains it on as it was trained."""
-        if self.is_ours:
-            return self.flags.get("algo") or self._our_algo()
+        if self.is_ours and self.flags.get("algo") in ALGORITHMS:
+            return self.flags["algo"]
+        # SB3's DQN and contrib's QR-DQN go on as ours, which take the same arguments.
+        if "exploration_fraction" in self._data:
+            agent = agent_class_of(self.path)
+            return next(algo for algo in ALGORITHMS if ALGORITHMS[algo] is agent)
         if "maskable" in self._data["policy_class"].get("__module__", ""):
             return "maskable_ppo"
         if self.flags.get("algo") == "ddpg":
@@ -109,17 +112,6 @@ class SavedAgent:
             if marks <= self._data.keys():
                 return algo
         raise ValueError(f"Cannot tell which algorithm saved {self.path}. Name it with --algo.")
-
-    def _our_algo(self) -> str:
-        if "categorical" in self._data:
-            family = "rainbow"
-        elif "n_quantiles" in self._data:
-            family = "qrdqn"
-        else:
-            family = "dqn"
-        strategy = self._data["incremental"]["exploration"]["name"].replace("_", "")
-        algo = f"{strategy}_{family}"
-        return algo if algo in ALGORITHMS else f"incremental_{family}"
 
     def load(
         self, agent: type[BaseAlgorithm], env: VecEnv | None = None, device: str = "auto", **arguments: Any
@@ -130,45 +122,37 @@ class SavedAgent:
         :param arguments: Replace the saved ones.
         """
         if env is None and not self.is_ours:
-            env = self._stand_in()
+            env = self._stand_in(agent)
         try:
             return agent.load(self.path, env, device=device, **arguments)
         except RuntimeError as error:
-            changes = ", ".join(sorted(arguments.keys() & self.config.keys() or arguments))
+            if "state_dict" not in str(error):
+                raise
             raise ValueError(
-                f"The weights in {self.path} do not fit a {agent.__name__} with this config's {changes}."
+                f"The weights in {self.path} do not fit the networks that this config asks for. "
+                "Leave out the key that changes them, such as use_sde."
             ) from error
 
     def load_replay(self, model: BaseAlgorithm) -> None:
         if self.replay_file is not None and isinstance(model, OffPolicyAlgorithm):
             model.load_replay_buffer(self.replay_file, self._truncates)
 
-    def _stand_in(self) -> VecEnv | None:
-        """SB3 keeps statistics in the env, and the old env may no longer exist. This holds them in its place."""
-        if self.statistics_file is None:
-            if self.config.get("normalize") or self._has_seen_normalised_observations():
-                raise ValueError(
-                    f"{self.path} was trained under VecNormalize, whose statistics are not in the zip. "
-                    "Name their file with --vecnormalize."
-                )
-            return None
-        normalizer = pickle.loads(self.statistics_file.read_bytes())
-        if not isinstance(normalizer, VecNormalize):
-            raise ValueError(f"{self.statistics_file} holds no VecNormalize. Give the file that its save() wrote.")
-        normalizer.set_venv(DummyVecEnv([lambda: _Spaces(normalizer) for _ in range(self.n_envs)]))
-        if self.config.get("frame_stack"):
-            return VecFrameStack(normalizer, self.config["frame_stack"])
-        return normalizer
+    def _stand_in(self, agent: type[BaseAlgorithm]) -> VecEnv | None:
+        if self.statistics_file is not None:
+            frames = self.config.get("frame_stack") or 1
+            return stand_in_env(self.statistics_file, self.n_envs, frames, normalizes_whole_stacks(agent))
+        if self._was_normalized():
+            raise ValueError(
+                f"{self.path} was trained under VecNormalize, whose statistics are not in the zip. "
+                "Name their file with --vecnormalize."
+            )
+        return None
 
-    def _has_seen_normalised_observations(self) -> bool:
+    def _was_normalized(self) -> bool:
+        if self.config.get("normalize") or self._data.get("env_interface", {}).get("is_normalized"):
+            return True
         # An off-policy model sets this attribute in any env, and an on-policy one only under VecNormalize.
         return "gae_lambda" in self._data and self._data.get("_last_original_obs") is not None
-
-
-class _Spaces(gym.Env):
-    def __init__(self, like: VecEnv) -> None:
-        self.observation_space = like.observation_space
-        self.action_space = like.action_space
 
 
 def files_of(saved: SavedAgent) -> dict[str, Path]:
