@@ -66,7 +66,9 @@ def test_an_env_without_an_entry_gets_the_default_one_without_its_policy():
 @pytest.mark.parametrize("algo", STOCK_ALGORITHMS)
 def test_the_zoos_own_entries_pass_the_checks(algo):
     entries = read_yaml(shipped_files(algo)[0])
-    envs = {"CartPole-v1"} if algo == "maskable_ppo" else {"CartPole-v1", "Pendulum-v1", "MountainCarContinuous-v0"}
+    envs = {"CartPole-v1", "CartPoleNoVel-v1"}
+    if algo != "maskable_ppo":
+        envs |= {"Pendulum-v1", "MountainCarContinuous-v0"}
     assert envs & entries.keys()
     for env in envs & entries.keys():
         assert load_hyperparameters(algo, env, None, {}, {}) == entries[env]

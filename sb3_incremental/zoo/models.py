@@ -111,6 +111,8 @@ class TrainedStart:
             options["net_arch"] = None
         if self._saved is not None and options["old_replay"] != "drop":
             self._saved.load_replay(self._model)
+        if isinstance(self._model, IncrementalAgent):
+            return self._model.expand(env, **{key: value for key, value in options.items() if value is not None})
         return expand(self._model, env, **options)
 
     def _continued(self, env: VecEnv) -> BaseAlgorithm:
