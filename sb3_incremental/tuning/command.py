@@ -1,26 +1,26 @@
 """``sb3-incremental tune``."""
 
 import argparse
+from typing import Any
 
 from sb3_incremental.tuning.question import DIRECTIONS
 from sb3_incremental.tuning.sampling import PRUNERS, SAMPLERS
 from sb3_incremental.tuning.study import tune
-from sb3_incremental.zoo.flags import (
-    DEFAULT_ENV,
-    Parser,
-    StoreKeywords,
-    add_growth_flags,
-    add_task_flags,
-    count,
-    whole,
-)
-from sb3_incremental.zoo.keys import EXPAND_KEYS
-from sb3_incremental.zoo.train_options import TrainOptions
+from sb3_incremental.zoo.flags import Parser, StoreKeywords, add_task_flags, count, whole
+from sb3_incremental.zoo.signatures import parameters_of
+from sb3_incremental.zoo.train_options import TrainOptions, add_trained_agent_flags, flag
+
+#: These say something about a trained agent, and nothing without one.
+NEED_AN_AGENT = ("expand", "replay_buffer", "vecnormalize", "truncate_last_trajectory")
 
 
 def make_parser() -> argparse.ArgumentParser:
-    """Flags that are left out are None, and then get the defaults of :func:`tune`."""
-    parser = Parser("sb3-incremental tune", description="Search for hyperparameters with Optuna.")
+    """It has no defaults, so flags that are left out get those of :func:`tune`."""
+    parser = Parser(
+        "sb3-incremental tune",
+        description="Search for hyperparameters with Optuna.",
+        argument_default=argparse.SUPPRESS,
+    )
     add_task_flags(parser)
 
     add = parser.add_argument_group("each run").add_argument
@@ -48,27 +48,23 @@ def make_parser() -> argparse.ArgumentParser:
     add("--n-jobs", type=count, help="trials at a time; by default as many as the machine allows")
     add("--ray-address", help="train on this Ray cluster")
 
-    add = parser.add_argument_group("starting from a trained agent").add_argument
-    add("-i", "--trained-agent", help="a saved model, or the folder of a run, which each trial grows to the env")
-    add("--expand", action="store_true", help="as in train; tune always grows the trained agent")
-    add("--replay-buffer", help="its replay file; by default the replay_buffer.pkl beside it")
-    add("--vecnormalize", help="the statistics of a stock model; by default those of its run")
-    add_growth_flags(parser)
+    parser.add_argument("--expand", action="store_true", help="as in train; tune always grows the trained agent")
+    add_trained_agent_flags(parser)
     return parser
 
 
 def main(arguments: list[str]) -> None:
-    flags = make_parser().parse_args(arguments)
-    as_in_train = TrainOptions.of({name: value for name, value in vars(flags).items() if value is not None})
-    flags.hyperparams = as_in_train.overrides()
-    if flags.trained_agent is not None:
-        flags.trained_agent = as_in_train.saved_agent()
-    elif flags.expand or flags.replay_buffer or flags.vecnormalize:
-        raise ValueError(
-            "--expand, --replay-buffer and --vecnormalize need a trained agent. Name one with -i."
-        )
-    if flags.env is None and flags.trained_agent is not None:
-        raise ValueError("Name the env to which the trained agent grows with --env.")
-    used_up = ("algo", "env", "n_timesteps", "expand", "replay_buffer", "vecnormalize", *EXPAND_KEYS)
-    options = {name: value for name, value in vars(flags).items() if value is not None and name not in used_up}
-    tune(flags.algo, flags.env or DEFAULT_ENV, **options)
+    typed = vars(make_parser().parse_args(arguments))
+    for name in NEED_AN_AGENT:
+        if name in typed and "trained_agent" not in typed:
+            raise ValueError(f"{flag(name)} needs --trained-agent.")
+    as_in_train = TrainOptions.as_typed(typed)
+    options: dict[str, Any] = {name: value for name, value in typed.items() if name in parameters_of(tune)}
+    options.update(
+        algo=as_in_train.algo,
+        env=as_in_train.env,
+        gym_packages=as_in_train.gym_packages,
+        hyperparams=as_in_train.overrides(),
+        trained_agent=as_in_train.saved_agent(),
+    )
+    tune(**options)

@@ -94,6 +94,6 @@ def _difference(study: optuna.Study, question: Question) -> str | None:
     if attributes.get("env_spaces", question.env_spaces) != question.env_spaces:
         return "its env had other observations or actions"
     for trial in study.get_trials(deepcopy=False):
-        if trial.state != TrialState.FAIL and not question.gives(trial):
+        if trial.state != TrialState.FAIL and not question.gives(trial, study):
             return "it has another search space"
     return None

@@ -111,12 +111,14 @@ class Question:
             for _ in range(SAMPLES_CHECKED):
                 self.config_for(study.ask())
 
-    def gives(self, trial: FrozenTrial) -> bool:
+    def gives(self, trial: FrozenTrial, study: optuna.Study) -> bool:
         """Whether this space, given a trial's parameters, draws from the same ranges and makes the same config."""
         if "hyperparams" not in trial.user_attrs:
             # It has only just begun, was pruned by the space itself, or was added by hand.
             return True
-        again = FixedTrial(trial.params, trial.number)
+        again: Any = FixedTrial(trial.params, trial.number)
+        # A space may read it, as it can from a real trial.
+        again.study = study
         try:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", ".*out of the range")

@@ -29,7 +29,8 @@ class AgentParcel:
     def __init__(self, saved: SavedAgent, remote: bool) -> None:
         self._files: dict[str, bytes] = {}
         self._replay_file: Path | None = None
-        digests = {}
+        self._truncates = saved._truncates
+        digests: dict[str, object] = {"truncates": saved._truncates}
         for name, path in files_of(saved).items():
             if name == REPLAY_FILE and not remote:
                 self._replay_file = path.resolve()
@@ -51,7 +52,7 @@ class AgentParcel:
                 path = Path(folder, name)
                 path.parent.mkdir(exist_ok=True)
                 path.write_bytes(content)
-            yield SavedAgent(Path(folder, "model.zip"), replay_file=self._replay_file)
+            yield SavedAgent(Path(folder, "model.zip"), self._replay_file, truncate_last_trajectory=self._truncates)
 
 
 class EnvParcel:
