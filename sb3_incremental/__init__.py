@@ -21,6 +21,7 @@ from sb3_incremental.envs import (
     make_incremental_atari_env,
 )
 from sb3_incremental.exploration import DAE, EpsilonGreedy, Exploration, MStage, m_stage_epsilon
+from sb3_incremental.export import export_policy
 from sb3_incremental.growth.change import GrowthError
 from sb3_incremental.stock import expand
 
@@ -50,6 +51,7 @@ __all__ = [
     "StageEvalCallback",
     "evaluate",
     "expand",
+    "export_policy",
     "export_to_sb3",
     "m_stage_epsilon",
     "make_atari_vec_env",

@@ -15,6 +15,7 @@ COMMANDS = {
     "train": ("sb3_incremental.zoo.train", "train an agent, with the RL Zoo's flags"),
     "enjoy": ("sb3_incremental.zoo.enjoy", "watch a trained agent, or record a video"),
     "tune": ("sb3_incremental.tuning.command", "search for hyperparameters with Optuna"),
+    "export": ("sb3_incremental.export.command", "write a trained agent as an ONNX or torch.export file"),
     "plot": ("sb3_incremental.plot", "draw learning curves across seeds"),
     "benchmark": ("sb3_incremental.experiments.command", "run a paper's protocol over several seeds"),
 }
