@@ -11,10 +11,12 @@ from gymnasium import spaces
 from toys import Noise, assert_same_weights, box, image
 
 from sb3_incremental import DAEDQN
-from sb3_incremental.zoo.algorithms import STOCK_ALGORITHMS
+from sb3_incremental.zoo.algorithms import ALL_ALGORITHMS, STOCK_ALGORITHMS
+from sb3_incremental.zoo.checks import known_keys
 from sb3_incremental.zoo.config import load_hyperparameters, read_yaml, shipped_files
 from sb3_incremental.zoo.run import build_run
 from sb3_incremental.zoo.summary import curve_of
+from sb3_incremental.zoo.trained import SavedAgent
 
 pytestmark = pytest.mark.usefixtures("scratch")
 CONFIG = yaml.safe_load(TINY) | {"n_timesteps": 60}
@@ -72,6 +74,15 @@ def test_the_zoos_own_entries_pass_the_checks(algo):
     assert envs & entries.keys()
     for env in envs & entries.keys():
         assert load_hyperparameters(algo, env, None, {}, {}) == entries[env]
+
+
+@pytest.mark.parametrize("algo", sorted(ALL_ALGORITHMS.keys() - {"ddpg"}))
+def test_a_zip_tells_its_algorithm(algo):
+    levers = algo in ("sac", "td3", "tqc", "crossq")
+    config = {"net_arch": [4]} | dict.fromkeys({"buffer_size"} & known_keys(algo), 10)
+    with build_run(algo, lambda: Gauges(levers=levers), config, seed=0) as own:
+        own.model.save("model.zip")
+    assert SavedAgent("model.zip").algo == (f"incremental_{algo}" if algo in ("dqn", "qrdqn") else algo)
 
 
 def test_a_stock_model_gets_the_zoos_schedules_and_noise():

@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium as gym
 import pytest
@@ -204,6 +205,15 @@ def test_any_folder_and_a_narrow_console_will_do(monkeypatch):
     output = console.buffer.getvalue().decode("cp1252")
     assert f"Loading {latest / 'rl_model_20_steps.zip'}".replace("τ", "\\u03c4") in output
     assert "2 Episodes" in output
+
+
+def test_tracking_starts_with_the_runs_settings_and_logs_for_tensorboard(monkeypatch):
+    started = {}
+    monkeypatch.setitem(sys.modules, "wandb", SimpleNamespace(init=started.update))
+    config = write_config("Gauges-v0", ["n_timesteps: 4"])
+    run("train", "--env", "Gauges-v0", "-conf", config, "--track", "--wandb-group", "first", "--eval-freq", -1)
+    assert (started["group"], started["config"]["saved_hyperparams"]["batch_size"]) == ("first", 8)
+    assert len(list(Path("runs", started["name"], "Gauges-v0", "DQN_1").iterdir())) == 1
 
 
 def test_two_runs_never_share_a_folder():

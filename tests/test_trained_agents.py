@@ -122,6 +122,7 @@ def zips(tmp_path_factory):
         ("plain", ["--algo", "ppo"], "Use --algo incremental_rainbow"),
         ("plain", ["--retired", "a"], "--retired needs --expand"),
         ("plain", ["-params", "batch_size:0"], "batch_size"),
+        ("wrapped", ["--vecnormalize", __file__], "holds its own statistics"),
         ("wrapped", ["--expand", "-params", "normalize:false"], "turns normalize off"),
         ("wrapped", ["--expand", "-params", "normalize:{'clip_obs':5}"], "has learned with 3"),
         ("wrapped", ["--expand", "-params", "frame_stack:1"], "cannot shrink"),
@@ -129,6 +130,18 @@ def zips(tmp_path_factory):
 )
 def test_a_config_never_reinterprets_a_trained_agent(zips, agent, flags, message):
     assert message in refusal("train", *QUIET, "-i", zips[agent], *flags)
+
+
+def test_a_map_in_the_config_needs_expand(zips):
+    config = write_config("Gauges-v0", ["n_timesteps: 1", "action_map: [2, 1, 0]"])
+    assert "Add --expand" in refusal("train", *QUIET, "-i", zips["plain"], "-conf", config)
+
+
+def test_a_zip_on_its_own_gets_the_wrappers_that_it_was_trained_under(zips):
+    shutil.copy(zips["wrapped"], "alone.zip")
+    run("train", *QUIET, "-i", "alone.zip", *ONE_STEP)
+    config = RunFolder.at(Path(zip_of(1)).parent).read_config()
+    assert (config["frame_stack"], config["normalize"]["clip_obs"]) == (2, 3)
 
 
 def test_a_config_with_wider_layers_and_more_frames_grows_the_agent(zips):

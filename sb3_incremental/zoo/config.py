@@ -15,7 +15,7 @@ from sb3_incremental.zoo.algorithms import ALGORITHMS, ALL_ALGORITHMS, family_of
 from sb3_incremental.zoo.arguments import agent_arguments
 from sb3_incremental.zoo.atari import is_atari, read_recipe
 from sb3_incremental.zoo.checks import check_env_kwargs, checked, known_keys
-from sb3_incremental.zoo.keys import CHANGE_KEYS, GROWTH_KEYS, Config, growth_steps
+from sb3_incremental.zoo.keys import GROWTH_KEYS, STARTING_KEYS, Config, growth_steps
 from sb3_incremental.zoo.registry import find_env
 from sb3_incremental.zoo.trained import SavedAgent
 
@@ -140,7 +140,7 @@ def _inherited(algo: str, env_id: str, trained: SavedAgent) -> Config:
         # No zip says how its frames were prepared, and all that play Atari do it in the standard way.
         standard = find_entry(shipped_files(algo), ["atari"])
         config |= {key: standard[key] for key in ("env_wrapper", "frame_stack")}
-    outdated = {*CHANGE_KEYS, "net_arch", "policy", "policy_kwargs", "first_stage"}
+    outdated = set(STARTING_KEYS)
     if trained.flags.get("env") != env_id:
         outdated.update(["env_kwargs", *GROWTH_KEYS])
     else:

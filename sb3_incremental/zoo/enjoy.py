@@ -22,6 +22,7 @@ from sb3_incremental.zoo.checks import check_env_kwargs
 from sb3_incremental.zoo.envs import EnvMaker
 from sb3_incremental.zoo.flags import StoreKeywords, check_task, count, count_or_default, device, task_parser, whole
 from sb3_incremental.zoo.folders import file_name, numbered_folders
+from sb3_incremental.zoo.keys import STARTING_KEYS
 from sb3_incremental.zoo.models import TrainedStart
 from sb3_incremental.zoo.registry import env_creator, is_played_with_noise
 from sb3_incremental.zoo.signatures import takes
@@ -123,7 +124,7 @@ def _loaded(options: argparse.Namespace, saved: SavedAgent) -> TrainedStart:
     arguments: dict[str, Any] = {"seed": options.seed, "device": options.device, "verbose": 0}
     if options.custom_objects:
         arguments["custom_objects"] = WITHOUT_SCHEDULES
-    config = {key: value for key, value in saved.config.items() if key not in ("policy", "policy_kwargs", "net_arch")}
+    config = {key: value for key, value in saved.config.items() if key not in STARTING_KEYS}
     if issubclass(agent, OffPolicyAlgorithm):
         config["buffer_size"] = 1
     saved.replay_file = None

@@ -65,7 +65,7 @@ class RunFolder:
         self._write_yaml(FLAGS_FILE, flags)
 
     def write_config(self, config: Config) -> None:
-        if as_plain_data(config) != config:
+        if repr(as_plain_data(config)) != repr(config):
             with replacing(self.settings / PICKLED_CONFIG_FILE) as draft:
                 draft.write_bytes(cloudpickle.dumps(config))
         self._write_yaml(CONFIG_FILE, config)
@@ -78,7 +78,7 @@ class RunFolder:
 
 
 def as_plain_data(value: Any) -> Any:
-    """The value with each object in it replaced by the name of its class, so that any program can read it."""
+    """The value with each object in it replaced by text, so that any program can read it."""
     if isinstance(value, dict):
         return {as_plain_data(key): as_plain_data(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -86,12 +86,12 @@ def as_plain_data(value: Any) -> Any:
         return items if isinstance(value, list) else tuple(items)
     if isinstance(value, str | int | float | None):
         return value
-    if hasattr(value, "tolist") and not isinstance(value, type):
-        return repr(value.tolist())
     if isinstance(value, Path):
         return str(value)
-    named = value if hasattr(value, "__qualname__") else type(value)
-    return f"{named.__module__}.{named.__qualname__}"
+    if hasattr(value, "__qualname__"):
+        return f"{value.__module__}.{value.__qualname__}"
+    # An object's address differs from one process to the next.
+    return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))
 
 
 def numbered_folders(parent: Path, name: str) -> list[tuple[int, Path]]:

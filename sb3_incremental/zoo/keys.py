@@ -25,6 +25,8 @@ GROWTH_KEYS = ("expand_at", "expand_on_success")
 CHANGE_KEYS = ("action_map", "observation_map", "copy_actions", "renamed", "retired")
 #: All that is passed to ``expand``.
 EXPAND_KEYS = (*CHANGE_KEYS, "net_arch", "old_replay")
+#: What a zip records better than its run's config does, and what was true only of the start of that run.
+STARTING_KEYS = (*CHANGE_KEYS, "net_arch", "policy", "policy_kwargs", "first_stage")
 #: Arguments of the agent that come from the command's flags.
 SET_BY_FLAGS = ("env", "seed", "verbose", "device", "tensorboard_log", "_init_setup_model")
 

@@ -16,7 +16,7 @@ from sb3_incremental.zoo.agreement import agreed_config, has_other_layers, inter
 from sb3_incremental.zoo.algorithms import ALL_ALGORITHMS
 from sb3_incremental.zoo.arguments import action_noise, agent_arguments, arguments_of, suitable_policy
 from sb3_incremental.zoo.envs import EnvMaker
-from sb3_incremental.zoo.keys import EXPAND_KEYS, Config
+from sb3_incremental.zoo.keys import CHANGE_KEYS, EXPAND_KEYS, Config
 from sb3_incremental.zoo.signatures import check_names, parameters_of
 from sb3_incremental.zoo.trained import SavedAgent
 
@@ -68,6 +68,9 @@ class TrainedStart:
         self, envs: EnvMaker, trained: str | Path | SavedAgent | BaseAlgorithm, mode: Mode, common: dict[str, Any]
     ) -> None:
         check_names("mode", [mode], get_args(Mode))
+        changes = [key for key in CHANGE_KEYS if envs.config.get(key)]
+        if changes and mode == "continue":
+            raise ValueError(f"The config has {changes[0]}, which is for growing an agent. Add --expand.")
         self._mode = mode
         self._common = common
         self._saved: SavedAgent | None = None
@@ -155,7 +158,8 @@ def _changed_arguments(agent: type[BaseAlgorithm], config: Config, own_config: C
     """The config's arguments that the zip does not hold already. Those of the policy cannot change in this way."""
     # A new preset would replace the saved value of an argument that the config repeats.
     if config.get("preset") == own_config.get("preset"):
-        config = {key: value for key, value in config.items() if key not in own_config or own_config[key] != value}
+        same = [key for key in config.keys() & own_config.keys() if repr(config[key]) == repr(own_config[key])]
+        config = {key: value for key, value in config.items() if key not in same}
     arguments = agent_arguments(agent, config)
     return {name: value for name, value in arguments.items() if name not in ("policy", "policy_kwargs")}
 

@@ -18,7 +18,7 @@ from sb3_incremental.zoo.registry import find_env, import_packages
 from sb3_incremental.zoo.resuming import check_same_run, named_run, resumed_options, run_of_command
 from sb3_incremental.zoo.run import Run
 from sb3_incremental.zoo.summary import read_summary
-from sb3_incremental.zoo.train_options import TrainOptions, check_combination, train_parser
+from sb3_incremental.zoo.train_options import TrainOptions, check_combination, flag, train_parser
 
 
 def main(arguments: list[str]) -> None:
@@ -47,8 +47,10 @@ def _prepare(options: TrainOptions) -> None:
     import_packages(options.gym_packages)
     find_env(options.env)
     check_env_kwargs(options.env, options.eval_env_kwargs or {})
-    if options.save_replay_buffer and not issubclass(ALL_ALGORITHMS[options.algo], OffPolicyAlgorithm):
-        raise ValueError(f"{options.algo} has no replay. Leave out --save-replay-buffer.")
+    if not issubclass(ALL_ALGORITHMS[options.algo], OffPolicyAlgorithm):
+        for name in ("save_replay_buffer", "replay_buffer", "old_replay"):
+            if getattr(options, name):
+                raise ValueError(f"{options.algo} has no replay. Leave out {flag(name)}.")
     if options.num_threads > 0:
         th.set_num_threads(options.num_threads)
 

@@ -132,7 +132,10 @@ class TrainOptions:
     def saved_agent(self) -> SavedAgent | None:
         if not self.trained_agent:
             return None
-        return SavedAgent(self.trained_agent, self.replay_buffer, self.vecnormalize, self.truncate_last_trajectory)
+        saved = SavedAgent(self.trained_agent, self.replay_buffer, self.vecnormalize, self.truncate_last_trajectory)
+        if self.vecnormalize and saved.is_ours:
+            raise ValueError(f"{saved.path} holds its own statistics. Leave out --vecnormalize.")
+        return saved
 
     def overrides(self) -> Config:
         """The keys of the config that flags have set."""

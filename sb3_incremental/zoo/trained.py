@@ -6,8 +6,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
+from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.save_util import json_to_data
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_incremental.agents.registry import agent_class_of
@@ -19,7 +22,7 @@ from sb3_incremental.zoo.folders import BEST_STATISTICS_FILE, REPLAY_FILE, STATI
 from sb3_incremental.zoo.keys import Config
 from sb3_incremental.zoo.stand_in import stand_in_env
 
-#: For each stock algorithm, attributes that its zips have and those of the algorithms after it lack.
+#: For stock algorithms other than DQN's and PPO's kinds, attributes that none of the later ones has.
 MARKS = {
     "tqc": {"top_quantiles_to_drop_per_net"},
     "crossq": {"policy_delay", "target_entropy"},
@@ -27,8 +30,6 @@ MARKS = {
     "td3": {"policy_delay"},
     "trpo": {"cg_max_steps"},
     "ars": {"n_delta"},
-    "ppo_lstm": {"_last_lstm_states"},
-    "ppo": {"clip_range"},
     "a2c": {"vf_coef"},
 }
 
@@ -104,8 +105,11 @@ class SavedAgent:
         if "exploration_fraction" in self._data:
             agent = agent_class_of(self.path)
             return next(algo for algo in ALGORITHMS if ALGORITHMS[algo] is agent)
-        if "maskable" in self._data["policy_class"].get("__module__", ""):
-            return "maskable_ppo"
+        if "clip_range" in self._data:
+            policy = json_to_data(json.dumps({"policy": self._data["policy_class"]}))["policy"]
+            if issubclass(policy, MaskableActorCriticPolicy):
+                return "maskable_ppo"
+            return "ppo_lstm" if issubclass(policy, RecurrentActorCriticPolicy) else "ppo"
         if self.flags.get("algo") == "ddpg":
             return "ddpg"
         for algo, marks in MARKS.items():
