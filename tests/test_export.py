@@ -229,6 +229,7 @@ def test_bad_input_gets_one_line_with_the_remedy(scratch, monkeypatch):
         ("ppo.zip", "out.pt2", "ppo.zip holds .*guide"),
         ("dqn.zip", "out.pt2", "whether its observations were normalised. Load it with its env"),
         ("absent.zip", "out.pt2", "no saved agent at absent.zip"),
+        ("dqn.zip", ".", "is a folder. Name a file"),
         ("dqn.zip", "out.pt", "End it in .onnx"),
         ("dqn.zip", "out.onnx", r"needs absent_runtime. Run pip install \"sb3_incremental\[onnx\]"),
     ]:

@@ -111,6 +111,8 @@ class Onnx:
 
 
 def format_of(path: Path) -> Format:
+    if path.is_dir():
+        raise ValueError(f"{path} is a folder. Name a file, such as {path / 'policy.onnx'}.")
     suffix = path.suffix.lower()
     if suffix == ".onnx":
         return Onnx()
