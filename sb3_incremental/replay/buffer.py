@@ -124,7 +124,7 @@ class IncrementalReplayBuffer(ReplayBuffer, Replay):
         self.rewards[row] = reward
         self.dones[row] = done
         if self.handle_timeout_termination and np.count_nonzero(done):
-            self.timeouts[row] = [info.get("TimeLimit.truncated", False) for info in infos]
+            self.timeouts[row] = np.array([info.get("TimeLimit.truncated", False) for info in infos])
         else:
             self.timeouts[row] = 0
         if self.next_masks is not None:
