@@ -16,6 +16,7 @@ COMMANDS = {
     "enjoy": ("sb3_incremental.zoo.enjoy", "watch a trained agent, or record a video"),
     "tune": ("sb3_incremental.tuning.command", "search for hyperparameters with Optuna"),
     "export": ("sb3_incremental.export.command", "write a trained agent as an ONNX or torch.export file"),
+    "compare": ("sb3_incremental.comparison.command", "grow or retrain? Try both on your env"),
     "plot": ("sb3_incremental.plot", "draw learning curves across seeds"),
     "benchmark": ("sb3_incremental.experiments.command", "run a paper's protocol over several seeds"),
 }

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from sb3_incremental.comparison.kept_curves import comparison_curves
 from sb3_incremental.experiments.benchmark_curves import benchmark_curves
 from sb3_incremental.plotting.curves import Curve, draw
 from sb3_incremental.zoo.flags import Parser
@@ -12,7 +13,7 @@ def find_curves(*folders: Path) -> list[Curve]:
     """A folder that is given twice, or lies within another, counts once."""
     for folder in folders:
         if not folder.is_dir():
-            raise ValueError(f"{folder} is not a folder. Give the --log-folder of train, tune or benchmark.")
+            raise ValueError(f"{folder} is not a folder. Give the --log-folder of train, tune, compare or benchmark.")
     paths = list(dict.fromkeys(folder.resolve() for folder in folders))
     curves = []
     for path in paths:
@@ -20,6 +21,7 @@ def find_curves(*folders: Path) -> list[Curve]:
         if not lies_within_another:
             curves += run_curves(path)
             curves += benchmark_curves(path)
+            curves += comparison_curves(path)
     return curves
 
 

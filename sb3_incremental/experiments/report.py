@@ -10,7 +10,6 @@ from matplotlib.figure import Figure
 
 from sb3_incremental.experiments.kept_runs import kept_runs
 from sb3_incremental.jobs import Job, run_jobs
-from sb3_incremental.plotting.figures import panels  # noqa: F401
 
 #: Each run is a job merged with its result.
 Runs = list[Job]

@@ -11,7 +11,6 @@ from sb3_incremental.zoo.run import Run, build_run
 
 # Keeps the seeds of later models apart from those of other runs.
 SEED_SHIFT = 10_000
-RUN_KEYS = ("n_timesteps", "expand_on_success")
 
 
 class _StopOncePassed(BaseCallback):

@@ -1,170 +1,118 @@
-"""Growing against retraining, on tasks that neither growth nor DAE was tuned on."""
+"""Growing against retraining, on twelve changes to well-known tasks. It is the compare command, with our own agents."""
 
+import tempfile
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable
-from functools import partial
-from itertools import product
-from typing import Any, NamedTuple
+from dataclasses import replace
+from pathlib import Path
 
-import gymnasium as gym
-import numpy as np
-from matplotlib.figure import Figure
-from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
-from sb3_incremental import ExpandingActions, ExpandingObservations, ExpandOnSuccess, IncrementalDQN
-from sb3_incremental.experiments.ablation import shipped_config
-from sb3_incremental.experiments.report import Report, Runs, column, distinct, panels, require, run_all, where
-from sb3_incremental.experiments.staged_run import RUN_KEYS
-from sb3_incremental.experiments.statistics import markdown_table, ratio_of_means, with_interval
-from sb3_incremental.zoo.config import as_arguments, load_hyperparameters
-from sb3_incremental.zoo.flags import count
+from sb3_incremental.comparison.measures import GROWN, RETRAINED, Comparison
+from sb3_incremental.comparison.runs import Trial
+from sb3_incremental.experiments import transfer_envs  # noqa: F401
+from sb3_incremental.experiments.flags import add_budget, add_selection
+from sb3_incremental.experiments.report import Report, require, run_all, where
+from sb3_incremental.experiments.transfer_report import figure, tables
+from sb3_incremental.experiments.transfer_tasks import TASKS, Task
+from sb3_incremental.jobs import Job
+from sb3_incremental.zoo.algorithms import ALGORITHMS
+from sb3_incremental.zoo.flags import StoreKeywords
+from sb3_incremental.zoo.folders import REPLAY_FILE
+from sb3_incremental.zoo.keys import Config
+from sb3_incremental.zoo.run import build_run
+from sb3_incremental.zoo.trained import SavedAgent
 
-SEEDS = range(100, 105)
-METHODS = ("grow_dae", "grow_epsilon_greedy", "retrain")
-TEST_EPISODES = 10
-
-
-class Task(NamedTuple):
-    """After ``first_steps`` on the first env, an agent has ``budget`` more to reach ``score`` on the final one.
-
-    All methods get the shipped settings of the env ``learner_of``.
-    """
-
-    make_first: Callable[[], gym.Env]
-    make_final: Callable[[], gym.Env]
-    learner_of: str
-    first_steps: int
-    budget: int
-    score: float
-    test_every: int = 1000
-    needs: str = "gymnasium"
-
-
-def _minigrid(name: str) -> gym.Env:
-    env = gym.make(f"minigrid:MiniGrid-{name}-v0")
-    return gym.wrappers.FlattenObservation(gym.wrappers.FilterObservation(env, ["image"]))
-
-
-TASKS = {
-    # Gains a torque in the other direction.
-    "Acrobot": Task(
-        lambda: ExpandingActions(gym.make("Acrobot-v1"), [[1, 2], [0]]),
-        partial(gym.make, "Acrobot-v1"),
-        "Acrobot-v1",
-        first_steps=20_000,
-        budget=60_000,
-        score=-100,
-    ),
-    # Gains sensors for the cart's position and speed.
-    "CartPole": Task(
-        lambda: ExpandingObservations(gym.make("CartPole-v1"), [[2, 3], [0, 1]]),
-        partial(gym.make, "CartPole-v1"),
-        "CartPole-v1",
-        first_steps=30_000,
-        budget=50_000,
-        score=475,
-    ),
-    # An empty room gains a key, a locked door, and actions to handle things.
-    "DoorKey": Task(
-        lambda: ExpandingActions(_minigrid("Empty-Random-5x5"), [[0, 1, 2], [3, 4, 5, 6]]),
-        partial(_minigrid, "DoorKey-5x5"),
-        "ExpandingWorld-v0",
-        first_steps=10_000,
-        budget=40_000,
-        score=0.9,
-        needs="minigrid",
-    ),
-    # Gains sensors for its spin and for the contact of its legs.
-    "LunarLander": Task(
-        lambda: ExpandingObservations(gym.make("LunarLander-v3"), [[0, 1, 2, 3, 4], [5, 6, 7]]),
-        partial(gym.make, "LunarLander-v3"),
-        "LunarLander-v3",
-        first_steps=50_000,
-        budget=100_000,
-        score=200,
-        test_every=5000,
-        needs="Box2D",
-    ),
+SEEDS = range(100, 110)
+#: Keeps the old agent's episodes apart from those that it meets after growing.
+OLD_SEED_SHIFT = 500_000
+#: What someone who knows SB3's DQN might write for a small task.
+SB3_STYLE = {
+    "normalize": {"norm_reward": False},
+    "learning_rate": 1e-3,
+    "buffer_size": 100_000,
+    "learning_starts": 500,
+    "batch_size": 64,
+    "train_freq": 4,
+    "target_update_interval": 250,
+    "exploration_fraction": 0.3,
+    "exploration_final_eps": 0.03,
 }
 
 
-def hyperparameters(task: str, method: str) -> dict[str, Any]:
-    """A new model anneals ε from 1, as in the RL Zoo, so that retraining is not held back by a low one."""
-    config = load_hyperparameters("incremental_dqn", TASKS[task].learner_of, None, {}, {})
-    learner = {key: value for key, value in config.items() if key not in (*RUN_KEYS, "exploration")}
-    if "exploration_initial_eps" in learner:
-        learner |= {"exploration_initial_eps": 1.0, "exploration_fraction": 0.12}
-    return learner | ({"exploration": shipped_config()["exploration"]} if method == "grow_dae" else {})
+def add_arguments(parser: ArgumentParser) -> None:
+    add_selection(parser, "--tasks", TASKS)
+    add_budget(parser, "the steps on either release; by default each task's own")
+    add = parser.add_argument
+    add(
+        "--algo",
+        choices=ALGORITHMS,
+        default="dae_dqn",
+        metavar="ALGO",
+        help="incremental_dqn is ε-greedy; dae_dqn by default",
+    )
+    add("--sb3-style", action="store_true", help="use settings typical of SB3's DQN, in the place of the preset")
+    add("--without-old-replay", action="store_true", help="grow from the zip alone")
+    add(
+        "-params",
+        "--hyperparams",
+        nargs="+",
+        action=StoreKeywords,
+        default={},
+        help="for all agents, such as gamma:0.9",
+    )
+
+
+def hyperparameters(task: Task, options: Namespace) -> Config:
+    if task.settings is not None:
+        config = task.settings
+    elif options.sb3_style:
+        config = SB3_STYLE | {"gamma": task.gamma}
+    else:
+        config = {"preset": "steady"}
+    return config | options.hyperparams | {"n_timesteps": options.budget or task.steps}
+
+
+def jobs_of(name: str, seed: int, options: Namespace) -> list[Job]:
+    task = TASKS[name]
+    shared = {
+        "task": name,
+        "algo": task.algo or options.algo,
+        "hyperparams": hyperparameters(task, options),
+        "seed": seed,
+    }
+    old_agent = {"old_steps": options.budget or task.old_steps, "has_old_replay": not options.without_old_replay}
+    return [shared | {"method": GROWN} | old_agent, shared | {"method": RETRAINED}]
 
 
 def run(
-    task: str, method: str, hyperparams: dict[str, Any], first_steps: int, budget: int, seed: int
-) -> dict[str, Any]:
-    """The steps on the final env until a test reaches its score."""
-    make_first, make_final, *_, score, test_every, _ = TASKS[task]
-    grows = method != "retrain"
-    model = IncrementalDQN(
-        env=(make_first if grows else make_final)(), seed=seed, device="cpu", **as_arguments(hyperparams)
-    )
-    if grows:
-        model.learn(first_steps).expand(make_final())
-    before, test = model.num_timesteps, ExpandOnSuccess(make_vec_env(make_final), test_every, score, TEST_EPISODES)
-    model.learn(budget, test, reset_num_timesteps=False)
-    return {"steps": model.num_timesteps - before, "reached": bool(test.passed_at)}
+    task: str, algo: str, hyperparams: Config, seed: int, method: str, old_steps: int = 0, has_old_replay: bool = False
+) -> Job:
+    """Each seed that grows has an old agent of its own, which goes through files as a user's would."""
+    episodes = TASKS[task].episodes
+    trial = Trial(algo, TASKS[task].env, hyperparams | {"env_kwargs": {"release": 2}}, episodes, n_eval_envs=1)
+    if method != GROWN:
+        return trial.retrain(None, seed)
+    old_config = hyperparams | {"env_kwargs": {"release": 1}, "n_timesteps": old_steps}
+    with tempfile.TemporaryDirectory() as folder:
+        old = _train_old_agent(replace(trial, config=old_config), seed + OLD_SEED_SHIFT, Path(folder), has_old_replay)
+        return trial.grow(old, seed)
 
 
-def table(runs: Runs) -> str:
-    rows = []
-    for task, method in product(distinct(runs, "task"), METHODS):
-        own, retrained = (
-            where(runs, task=task, method=method),
-            column(where(runs, task=task, method="retrain"), "steps"),
-        )
-        steps, reached = column(own, "steps"), len(where(own, reached=True))
-        shares = [
-            ratio_of_means(steps + spent, retrained) * (method != "retrain") for spent in (0, own[0]["first_steps"])
-        ]
-        mean = "≥ " * (reached < len(own)) + with_interval([steps / 1000], np.mean)
-        rows.append([task, method, f"{reached} of {len(own)}", mean, *shares])
-    return markdown_table(
-        ["Task", "Method", "Reached the score", "Mean steps, K", "Against retraining", "Counting the first env too"],
-        rows,
-    )
-
-
-def figure(runs: Runs) -> Figure:
-    tasks = distinct(runs, "task")
-    picture, (row,) = panels(1, len(tasks))
-    for task, axes in zip(tasks, row, strict=True):
-        for method in METHODS:
-            own = where(runs, task=task, method=method)
-            steps = np.sort(column(where(own, reached=True), "steps"))
-            shares = np.arange(len(steps) + 1) / len(own)
-            axes.step(np.r_[0, steps, own[0]["budget"]] / 1000, np.r_[shares, shares[-1]], where="post", label=method)
-        axes.set(title=task, xlabel="thousands of steps on the final env", ylabel="seeds that reached the score")
-    row[0].legend(fontsize="small")
-    return picture
-
-
-def add_arguments(parser: ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--tasks", nargs="+", choices=TASKS, default=list(TASKS)[:3], metavar="TASK", help="%(choices)s")
-    add("--budget", type=count, help="the most steps on either env; by default each task's own")
+def _train_old_agent(trial: Trial, seed: int, folder: Path, saves_replay: bool) -> SavedAgent:
+    with build_run(trial.algo, trial.env, trial.config, seed) as old:
+        old.learn()
+        old.model.save(folder / "old.zip")
+        if saves_replay and isinstance(old.model, OffPolicyAlgorithm):
+            old.model.save_replay_buffer(folder / REPLAY_FILE)
+    return SavedAgent(folder / "old.zip")
 
 
 def measure(options: Namespace) -> Report:
-    for name in options.tasks:
-        require(TASKS[name].needs, name)
-    jobs = [
-        dict(
-            task=name,
-            method=method,
-            hyperparams=hyperparameters(name, method),
-            first_steps=min(TASKS[name].first_steps, options.budget or np.inf),
-            budget=options.budget or TASKS[name].budget,
-            seed=seed,
-        )
-        for seed, name, method in product(options.seeds, options.tasks, METHODS)
-    ]
+    if not options.redraw:
+        for name in options.tasks:
+            require(TASKS[name].needs, name)
+    # Seed by seed, so that a run that is cut short has as many seeds of each task.
+    jobs = [job for seed in options.seeds for name in options.tasks for job in jobs_of(name, seed, options)]
     runs = run_all(run, jobs, options)
-    return Report(table(runs), {"reached": figure(runs)})
+    comparisons = {name: Comparison(where(runs, task=name)) for name in TASKS if name in options.tasks}
+    return Report(tables(comparisons), {"curves": figure(comparisons)})

@@ -22,6 +22,7 @@ class Task(NamedTuple):
 
     :param episodes: In each evaluation.
     :param needs: A module that the env imports.
+    :param gamma: The discount of the SB3-style settings. The preset has one for all tasks.
     :param algo: An SB3 algorithm that takes the place of our agent, with ``settings`` in the place of the preset.
     """
 
@@ -31,12 +32,13 @@ class Task(NamedTuple):
     steps: int
     episodes: int
     needs: str = "gymnasium"
+    gamma: float = 0.99
     algo: str | None = None
     settings: dict[str, Any] | None = None
 
 
 TASKS = {
-    "Dispatcher": Task("Dispatcher-v0", TUNING, 20_000, 20_000, episodes=20),
+    "Dispatcher": Task("Dispatcher-v0", TUNING, 20_000, 20_000, episodes=20, gamma=0.9),
     "Acrobot": Task("TransferAcrobot-v0", TUNING, 20_000, 30_000, episodes=10),
     "CartPole": Task("TransferCartPole-v0", TUNING, 20_000, 30_000, episodes=10),
     "DoorKey": Task("TransferDoorKey-v0", TUNING, 10_000, 20_000, episodes=10, needs="minigrid"),
