@@ -9,7 +9,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
 from sb3_incremental.growth.vec_envs import envs_have
-from sb3_incremental.spaces import flat_masks
+from sb3_incremental.spaces import MASK_KEY, entries, flat_masks
 
 MASKS = "action_masks"
 #: Its label, the component of the action that it is a value of, and its index among those values.
@@ -25,22 +25,20 @@ def component_sizes(space: spaces.Space) -> list[int]:
     return []
 
 
-class _Transparent(VecEnvWrapper):
-    def reset(self) -> VecEnvObs:
-        return self.venv.reset()
-
-    def step_wait(self) -> VecEnvStepReturn:
-        return self.venv.step_wait()
-
-
-class CountingActions(_Transparent):
+class CountingActions(VecEnvWrapper):
     def __init__(self, venv: VecEnv) -> None:
         super().__init__(venv)
         self._taken: list[np.ndarray] = []
 
+    def reset(self) -> VecEnvObs:
+        return self.venv.reset()
+
     def step_async(self, actions: np.ndarray) -> None:
         self._taken.append(np.array(actions))
         super().step_async(actions)
+
+    def step_wait(self) -> VecEnvStepReturn:
+        return self.venv.step_wait()
 
     def take_counts(self) -> list[np.ndarray]:
         """For each component, how often each of its values was chosen since the last call."""
@@ -53,8 +51,8 @@ class CountingActions(_Transparent):
         return [np.bincount(indices[:, component], minlength=size) for component, size in enumerate(sizes)]
 
 
-class OldActionsOnly(_Transparent):
-    """Masks the new actions, on top of any masks of the env. Where no old action is legal, the env's mask stays."""
+class OldActionsOnly(VecEnvWrapper):
+    """Masks the new actions, on top of any masks of the env, except in a state where no old action is legal."""
 
     def __init__(self, venv: VecEnv, new_actions: Sequence[NewAction]) -> None:
         super().__init__(venv)
@@ -63,6 +61,15 @@ class OldActionsOnly(_Transparent):
             is_old[component][index] = False
         self._is_old = np.concatenate(is_old)
         self._has_masks = envs_have(venv, MASKS)
+        self._observations: VecEnvObs = {}
+
+    def reset(self) -> VecEnvObs:
+        self._observations = self.venv.reset()
+        return self._observations
+
+    def step_wait(self) -> VecEnvStepReturn:
+        self._observations, rewards, dones, infos = self.venv.step_wait()
+        return self._observations, rewards, dones, infos
 
     def has_attr(self, attr_name: str) -> bool:
         return attr_name == MASKS or super().has_attr(attr_name)
@@ -70,16 +77,26 @@ class OldActionsOnly(_Transparent):
     def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list[Any]:
         if method_name != MASKS:
             return super().env_method(method_name, *args, indices=indices, **kwargs)
-        if not self._has_masks:
-            return [self._is_old for _ in self._get_indices(indices)]
-        return [self._narrowed(np.asarray(mask, bool)) for mask in super().env_method(MASKS, indices=indices)]
+        return [self._mask_of(index) for index in self._get_indices(indices)]
 
-    def _narrowed(self, legal: np.ndarray) -> np.ndarray:
-        if len(legal) == len(self._is_old):
-            narrowed = legal & self._is_old
-            sections = np.split(narrowed, np.cumsum(component_sizes(self.action_space))[:-1])
-        else:
-            # The env masks whole combinations of a MultiDiscrete's values.
-            narrowed = legal & flat_masks(self.action_space, self._is_old)
-            sections = [narrowed]
-        return narrowed if all(section.any() for section in sections) else legal
+    def _mask_of(self, index: int) -> np.ndarray:
+        legal = np.ones_like(self._is_old)
+        if self._has_masks:
+            legal = np.asarray(self.venv.env_method(MASKS, indices=index)[0], bool)
+        old_and_legal = self._in_form_of(legal, self._is_old) & legal
+        possible = old_and_legal
+        if MASK_KEY in entries(self.observation_space):
+            # In a stack of frames the newest mask comes last, and VecNormalize keeps only a 1 above 0.
+            observed = entries(self._observations)[MASK_KEY][index].ravel()[-len(self._is_old) :] > 0
+            possible = old_and_legal & self._in_form_of(legal, observed)
+        return old_and_legal if self._allows_an_action(possible) else legal
+
+    def _in_form_of(self, model: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        """An env may mask each value of a MultiDiscrete's components, or each combination of them."""
+        return mask if len(mask) == len(model) else flat_masks(self.action_space, mask)
+
+    def _allows_an_action(self, mask: np.ndarray) -> bool:
+        if len(mask) != len(self._is_old):
+            return bool(mask.any())
+        starts = np.cumsum(component_sizes(self.action_space))[:-1]
+        return all(values.any() for values in np.split(mask, starts))

@@ -12,13 +12,13 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_incremental.agents import IncrementalAgent
+from sb3_incremental.callbacks import evaluate
 from sb3_incremental.comparison.actions import CountingActions, NewAction, OldActionsOnly
 from sb3_incremental.comparison.measures import is_final
 from sb3_incremental.jobs import Job
 from sb3_incremental.zoo.algorithms import ALL_ALGORITHMS
 from sb3_incremental.zoo.keys import Config
 from sb3_incremental.zoo.models import Mode
-from sb3_incremental.zoo.playing import play_episodes
 from sb3_incremental.zoo.run import SCORE_SEED_SHIFT, Run, build_run
 from sb3_incremental.zoo.trained import SavedAgent
 
@@ -89,7 +89,7 @@ class Trial:
 
     def play(self, run: Run, env: VecEnv) -> list[float]:
         """The returns of greedy episodes."""
-        return play_episodes(run.model, env, self.episodes, 0.0, run.envs.seed + SCORE_SEED_SHIFT).returns
+        return evaluate(run.model, env, self.episodes, seed=run.envs.seed + SCORE_SEED_SHIFT).returns
 
     def _old_policy(self, old: SavedAgent, seed: int) -> Job:
         """A freshly grown agent ignores the new features, so it is the old policy as long as it takes old actions."""
