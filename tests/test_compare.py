@@ -148,14 +148,14 @@ class Shop(gym.Env):
         return np.ones(1, np.float32), dict(self.PRICES)[self.action_names[action - 5]], False, False, {}
 
 
-gym.register("Shop-v1", Shop, max_episode_steps=10)
-gym.register("Shop-v2", Shop, max_episode_steps=10, kwargs={"actions": ("dear", "free", "cheap")})
+gym.register("OldShop-v0", Shop, max_episode_steps=10)
+gym.register("Shop-v0", Shop, max_episode_steps=10, kwargs={"actions": ("dear", "free", "cheap")})
 
 
 @pytest.fixture(scope="module")
 def old_shop(tmp_path_factory):
     path = tmp_path_factory.mktemp("old") / "shop.zip"
-    IncrementalDQN("MlpPolicy", "Shop-v1", seed=0, exploration_final_eps=0.5, **QUICK).learn(300).save(path)
+    IncrementalDQN("MlpPolicy", gym.make("OldShop-v0"), seed=0, exploration_final_eps=0.5, **QUICK).learn(300).save(path)
     return path
 
 
@@ -172,7 +172,7 @@ def trained_jobs(monkeypatch):
     return jobs
 
 
-def compare(model, *flags, env="Shop-v2"):
+def compare(model, *flags, env="Shop-v0"):
     run("compare", "-i", model, "--env", env, "--n-jobs", 1, "--eval-episodes", 1, *flags)
 
 
@@ -207,12 +207,12 @@ def test_only_the_same_model_and_settings_resume(old_shop, scratch, trained_jobs
     assert trains(copy) == []
     assert trains(copy, 0, 1) == [("grown", 1), ("retrained", 1)]
     assert trains(copy, "-params", "gamma:0.5") == both
-    IncrementalDQN.load(copy, gym.make("Shop-v1")).learn(1).save(copy)
+    IncrementalDQN.load(copy, gym.make("OldShop-v0")).learn(1).save(copy)
     assert trains(copy) == both
 
 
 def test_the_retrained_agent_is_new_and_has_the_old_settings(old_shop):
-    trial = Trial("incremental_dqn", "Shop-v2", {"n_timesteps": 10, "batch_size": 7}, episodes=1)
+    trial = Trial("incremental_dqn", "Shop-v0", {"n_timesteps": 10, "batch_size": 7}, episodes=1)
     with trial.build(0, SavedAgent(old_shop), "retrain") as retrained:
         model = retrained.model
     assert (model.num_timesteps, model.gamma, model.policy.net_arch, model.batch_size) == (0, 0.1, [8], 7)
@@ -221,8 +221,8 @@ def test_the_retrained_agent_is_new_and_has_the_old_settings(old_shop):
 @pytest.mark.parametrize(("forbidden", "score"), [((), 10), (("cheap",), 0), (("cheap", "free"), 30)])
 def test_the_old_policy_takes_a_new_action_only_where_it_must(old_shop, forbidden, score):
     """The new action starts level with the best old one and comes first, so a grown agent would take it."""
-    config = {"n_timesteps": 1, "copy_actions": {5: 7}, "new_weights": "paper", "env_kwargs": {"forbidden": forbidden}}
-    grown = Trial("incremental_dqn", "Shop-v2", config, episodes=2).grow(SavedAgent(old_shop), seed=0)
+    config = {"n_timesteps": 1, "copy_actions": {"dear": "cheap"}, "new_weights": "paper", "env_kwargs": {"forbidden": forbidden}}
+    grown = Trial("incremental_dqn", "Shop-v0", config, episodes=2).grow(SavedAgent(old_shop), seed=0)
     assert grown["old_returns"] == [score, score]
 
 
@@ -290,11 +290,11 @@ def test_workers_give_what_one_process_gives(old_shop, scratch, request):
     [
         ([], "--env"),
         (["--env", "Shop-v3"], "Shop-v"),
-        (["--env", "Shop-v2", "-i", "missing.zip"], "no saved agent"),
-        (["--env", "Shop-v2", "--algo", "ppo"], "--algo"),
-        (["--env", "Shop-v2", "--seeds", -3], "from 0"),
-        (["--env", "Shop-v2", "--env-kwargs", "actions:['dear','cheap']"], "retired"),
-        (["--env", "Shop-v2", "--eval-env-kwargs", "actions:['dear','cheap']"], "actions"),
+        (["--env", "Shop-v0", "-i", "missing.zip"], "no saved agent"),
+        (["--env", "Shop-v0", "--algo", "ppo"], "--algo"),
+        (["--env", "Shop-v0", "--seeds", -3], "from 0"),
+        (["--env", "Shop-v0", "--env-kwargs", "actions:['dear','cheap']"], "retired"),
+        (["--env", "Shop-v0", "--eval-env-kwargs", "actions:['dear','cheap']"], "actions"),
         (["--env", "Pendulum-v1"], "Discrete"),
     ],
 )

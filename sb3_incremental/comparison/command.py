@@ -7,6 +7,7 @@ from pathlib import Path
 from pprint import pformat
 from typing import Any
 
+from sb3_incremental.callbacks.evaluation import for_evaluation
 from sb3_incremental.comparison.measures import GROWN, RETRAINED, Comparison
 from sb3_incremental.comparison.report import draw_comparison, table
 from sb3_incremental.comparison.runs import Trial
@@ -117,7 +118,7 @@ def _trial_of(options: TrainOptions, every: int | None) -> Trial:
 def _check_both_start(trial: Trial, old: SavedAgent, seed: int) -> str:
     """Make both agents here, so that a mistake shows before any training. Returns what the growth does."""
     with trial.build(seed, old, "grow") as run:
-        run.evaluation_env()
+        for_evaluation(run.model, run.evaluation_env())
         report = run.growth_report()
     trial.build(seed, old, "retrain").close()
     return report
