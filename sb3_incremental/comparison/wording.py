@@ -15,7 +15,8 @@ class Wording:
         self._decimals = max(2 - math.floor(math.log10(size or 1)), 0)
 
     def score(self, value: float) -> str:
-        return f"{value:,.{self._decimals}f}"
+        # Adding zero turns -0.0 into 0.0.
+        return f"{round(value, self._decimals) + 0.0:,.{self._decimals}f}"
 
     def steps(self, value: float) -> str:
         if value >= self._budget:
