@@ -1,6 +1,4 @@
-"""A million steps with 50 growths: does memory creep, and does the model slow down more than its larger
-network must?
-"""
+"""A million steps with 50 growths: does memory creep, and is the grown model as fast as a new one?"""
 
 import time
 
@@ -10,15 +8,15 @@ import torch as th
 
 from sb3_incremental import DAEDQN
 
-GROWTHS, STEPS = 50, 1_000_000
+GROWTHS = 50
+STEPS = 1_000_000
 STRETCH = STEPS // GROWTHS
 
 
 def make_model():
+    env = gym.make("ExpandingWorld-v0", max_dim=GROWTHS + 1)
     # A small buffer is soon full, so that any later rise in memory is a leak.
-    return DAEDQN(
-        "MlpPolicy", gym.make("ExpandingWorld-v0", max_dim=GROWTHS + 1), buffer_size=10_000, seed=0, device="cpu"
-    )
+    return DAEDQN("MlpPolicy", env, buffer_size=10_000, seed=0, device="cpu")
 
 
 def steps_a_second(model):
@@ -34,14 +32,16 @@ def main():
         rate = steps_a_second(model)
         model.next_stage()
         if model.stage % 10 == 0 or model.stage == 1:
-            print(
-                f"growth {model.stage}: {psutil.Process().memory_info().rss / 1e6:.0f} MB, {rate:,.0f} steps a second"
-            )
+            megabytes = psutil.Process().memory_info().rss / 1e6
+            print(f"Growth {model.stage}: {megabytes:.0f} MB, {rate:,.0f} steps a second")
     fresh = make_model()
     for _ in range(GROWTHS):
         fresh.next_stage()
-    rates = [[steps_a_second(one) for one in (model, fresh)] for _ in range(3)][-1]
-    print(f"At the last stage: {rates[0]:,.0f} steps a second, against {rates[1]:,.0f} for a new model of that size")
+    # The first two rounds fill the new model's buffer and let its weights settle.
+    for _ in range(3):
+        grown_rate = steps_a_second(model)
+        fresh_rate = steps_a_second(fresh)
+    print(f"At the last stage: {grown_rate:,.0f} steps a second, against {fresh_rate:,.0f} for a new model")
 
 
 if __name__ == "__main__":

@@ -49,7 +49,7 @@ def test_fast_training_equals_plain_training_through_growth(agent, space, groups
         return ExpandingObservations(ExpandingActions(Noise(space), [[0, 2], [1]]), groups)
 
     model = assert_fast_equals_plain(agent, make_env, 40, lambda: ExpandAtSteps([25]))
-    assert model._update.captured.recordings
+    assert model.learner._step.captured.recordings
 
 
 @pytest.mark.parametrize("agent", [DAEDQN, DAEQRDQN])
@@ -85,7 +85,7 @@ class Normalising(BaseFeaturesExtractor):
 @pytest.mark.parametrize("extractor", [Counting, Normalising])
 def test_custom_extractors(extractor):
     model = assert_fast_equals_plain(DAEDQN, Noise, policy_kwargs=STABLE | {"features_extractor_class": extractor})
-    assert bool(model._update.captured.recordings) == (extractor is Normalising)
+    assert bool(model.learner._step.captured.recordings) == (extractor is Normalising)
 
 
 def test_recordings_follow_changes_to_the_network():

@@ -26,6 +26,10 @@ def test_projection_by_hand(reward, discount, expected):
     assert projected[0].tolist() == pytest.approx(expected)
 
 
+def test_projection_passes_nan_on():
+    assert project_distribution(th.full((1, 3), th.nan), th.full((1, 3), 1 / 3), SUPPORT).isnan().any()
+
+
 def test_cross_entropy_by_hand():
     logits = th.tensor([[0.25, 0.25, 0.5]]).log() + 7
     assert categorical_cross_entropy(logits, th.tensor([[0.5, 0.0, 0.5]])).item() == pytest.approx(1.5 * 0.693147)
@@ -46,8 +50,9 @@ def test_quantile_huber_has_contribs_value_and_gradient(seed, count, scale):
     th.testing.assert_close(th.autograd.grad(ours, quantiles), th.autograd.grad(theirs, quantiles))
 
 
-def test_noisy_layer_equals_the_papers_perturbed_weights():
-    layer, inputs = NoisyLinear(3, 2, sigma=0.5), th.randn(4, 3)
+@pytest.mark.parametrize("rows", [4, 32])
+def test_noisy_layer_equals_the_papers_perturbed_weights(rows):
+    layer, inputs = NoisyLinear(3, 2, sigma=0.5), th.randn(rows, 3)
     th.manual_seed(0)
     normal = th.randn(5)
     noise_in, noise_out = (normal.sign() * normal.abs().sqrt()).split([3, 2])

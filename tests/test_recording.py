@@ -248,6 +248,15 @@ def test_other_optimisers_step_as_they_do_plainly(make_optimizer):
     assert fast.step.captured.recordings
 
 
+def test_a_patched_class_is_obeyed(monkeypatch):
+    layer = nn.ReLU()
+    function = Captured(lambda x: (layer(x),), [layer], CPU, enabled=True)
+    assert function(np.ones(1))[0].item() == 1
+    factors = iter([2, 3])
+    monkeypatch.setattr(nn.ReLU, "forward", lambda self, inputs: inputs * next(factors))
+    assert [function(np.ones(1))[0].item() for _ in range(2)] == [2, 3]
+
+
 def test_a_callers_modes_are_obeyed():
     trainer = Trainer(["Tanh"], fast=True)
     inputs = np.ones((3, WIDTH), np.float32)

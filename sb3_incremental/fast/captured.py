@@ -74,6 +74,8 @@ class Captured(Generic[Result]):
         self._recordings: dict[Hashable, Recording[Result] | None] = {}
         self._calls_since_change = 0
         self._quick_changes = 0
+        self._viewed: Outputs = ()
+        self._views: tuple[np.ndarray, ...] = ()
 
     def __call__(self, *arguments: Argument) -> Result:
         arrays, signature = flatten(arguments)
@@ -85,10 +87,19 @@ class Captured(Generic[Result]):
         with _RUNNING, th.inference_mode(False), th.no_grad():
             return self._run_or_record(arguments)
 
+    def views(self: "Captured[Outputs]", *arguments: Argument) -> tuple[np.ndarray, ...]:
+        """The outputs as arrays that are valid until the next call."""
+        outputs = self(*arguments)
+        # A repeat on the CPU returns the very same tensors, and views of them see its results.
+        if outputs is not self._viewed or not outputs[0].is_cpu:
+            self._views = tuple(output.numpy(force=True) for output in outputs)
+            self._viewed = outputs
+        return self._views
+
     def arrays(self: "Captured[Outputs]", *arguments: Argument) -> tuple[np.ndarray, ...]:
         """The outputs as arrays that the caller may keep. Several threads may call this at once."""
         with _RUNNING:
-            return tuple([output.numpy(force=True).copy() for output in self(*arguments)])
+            return tuple(map(np.ndarray.copy, self.views(*arguments)))
 
     @property
     def recordings(self) -> list[Recording[Result]]:
@@ -101,7 +112,7 @@ class Captured(Generic[Result]):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy records anew, since these recordings point into the original's tensors."""
-        return vars(self) | {"_recordings": {}, "_guard": None}
+        return vars(self) | {"_recordings": {}, "_guard": None, "_viewed": (), "_views": ()}
 
     def _run_or_record(self, arguments: Sequence[Argument]) -> Result:
         arrays, signature = flatten(arguments)
@@ -153,7 +164,13 @@ class _Guard:
     def __init__(self, networks: Sequence[nn.Module], depends_on: Callable[[], object]) -> None:
         modules = [module for network in networks for module in network.modules()]
         containers = [container for module in modules for container in module_state(module)]
-        self.snapshot = Snapshot(containers, lambda: (depends_on(), th.get_default_dtype(), *map(type, modules)))
+        kinds = set(map(type, modules))
+
+        def read_values() -> object:
+            code = [kind.forward for kind in kinds]
+            return depends_on(), th.get_default_dtype(), code, list(map(type, modules))
+
+        self.snapshot = Snapshot(containers, read_values)
         unknown = [type(module).__name__ for module in modules if not known.is_known_module(module)]
         if unknown:
             logger.info("A function is not recorded, because %s is not known to be safe to repeat.", unknown[0])

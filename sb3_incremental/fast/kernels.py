@@ -54,7 +54,7 @@ def bind(call: Call, needed: list[bool]) -> Kernel:
 
 def _in_place(call: Call) -> Kernel:
     if call.name in ("_fused_adam_", "_fused_adamw_"):
-        return partial(_without_denormals, partial(getattr(th, call.name), *call.args, **call.kwargs))
+        return _adam(call)
     if call.name in FUNCTIONS:
         # The function was called with out=.
         return partial(getattr(th, call.name), *_operands(call), **call.kwargs)
@@ -73,14 +73,25 @@ def _operands(call: Call) -> tuple[Any, ...]:
     return call.args
 
 
-def _without_denormals(kernel: Kernel) -> None:
-    """Adam's moments for dead units decay into denormal numbers, on which processors are slow."""
-    was_flushing = sys.float_info.min / 2 == 0
-    th.set_flush_denormal(True)
-    try:
-        kernel()
-    finally:
-        th.set_flush_denormal(was_flushing)
+def _adam(call: Call) -> Kernel:
+    divisor = call.kwargs.get("grad_scale")
+    clipped = partial(getattr(th, call.name), *call.args, **call.kwargs)
+    unclipped = partial(clipped, grad_scale=None)
+
+    def kernel() -> None:
+        # The moments of dead units decay into denormal numbers, on which processors are slow.
+        was_flushing = sys.float_info.min / 2 == 0
+        th.set_flush_denormal(True)
+        try:
+            # Most steps need no clipping, and dividing by 1 would take a quarter of the time.
+            if divisor is None or divisor.item() == 1:
+                unclipped()
+            else:
+                clipped()
+        finally:
+            th.set_flush_denormal(was_flushing)
+
+    return kernel
 
 
 def _copying(source: th.Tensor, target: th.Tensor) -> Kernel:

@@ -25,8 +25,6 @@ PRIVATE_API = (
     "torch.nn.modules.module:_global_forward_hooks",
     "torch.optim.optimizer:_global_optimizer_pre_hooks",
     "torch.utils._python_dispatch:TorchDispatchMode",
-    "torch.utils._pytree:tree_leaves",
-    "torch.utils._pytree:tree_map_only",
 )
 
 # What the modules of these packages do depends only on their attributes and on the shapes of their inputs.
@@ -43,8 +41,7 @@ OPERATIONS = frozenset(
     arange eye fill full full_like linspace new_full new_ones new_zeros ones ones_like scalar_tensor zero zeros
     zeros_like empty empty_like empty_strided new_empty new_empty_strided
     bernoulli native_dropout normal rand rand_like randn randn_like uniform
-    _index_put_impl embedding embedding_dense gather
-    index_add index_put index_select masked_fill scatter scatter_add select slice take
+    embedding embedding_dense gather index_add index_select masked_fill scatter scatter_add select slice take
     all amax amin any argmax argmin cumsum linalg_vector_norm logsumexp max mean min sort std sum topk var var_mean
     addmm addmv baddbmm bmm convolution dot mm mv
     _log_softmax _safe_softmax _softmax _prelu_kernel celu elu gelu glu hardshrink hardsigmoid hardswish hardtanh
@@ -57,6 +54,7 @@ OPERATIONS = frozenset(
     _foreach_add _foreach_copy _foreach_div _foreach_lerp _foreach_mul _foreach_norm _fused_adam _fused_adamw
     """.split()  # noqa: SIM905
 )
+INDEXING = frozenset({"index", "index_put", "index_put_", "_index_put_impl_"})
 # These change a tensor's shape in place, and leave its memory alone.
 RESHAPES = frozenset({"as_strided_", "squeeze_", "t_", "transpose_", "unsqueeze_"})
 
@@ -90,10 +88,12 @@ def is_known_module(module: nn.Module) -> bool:
         return False
     if hasattr(module, "replayable"):
         return bool(module.replayable)
+    if not (kind.__module__.startswith(PACKAGES) and kind.forward.__module__.startswith(PACKAGES)):
+        return False
     if kind.__module__.startswith(TORCH_LAYERS):
         # Such as the activation of a transformer layer.
         return all(getattr(function, "__module__", None) in TORCH_FUNCTIONS for function in functions.values())
-    return kind.__module__.startswith(PACKAGES)
+    return True
 
 
 def is_known_operation(operation: "th._ops.OpOverload", args: Sequence[Any]) -> bool:
@@ -102,8 +102,8 @@ def is_known_operation(operation: "th._ops.OpOverload", args: Sequence[Any]) -> 
         return False
     if th.Tag.inplace_view in operation.tags:
         return name in RESHAPES
-    if name == "index":
-        # The shape of the result depends on the values in a mask, but not on those in a tensor of positions.
+    if name in INDEXING:
+        # The work depends on the values in a mask, but not on those in a tensor of positions.
         return all(index is None or index.dtype in (th.int32, th.int64) for index in args[1])
     family = name.removesuffix("_").removesuffix("_data").removesuffix("_backward")
     return operation.is_view or family in OPERATIONS or _is_pointwise(family)

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import torch as th
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from sb3_incremental.fast.known import is_known_operation, is_known_tensor
 from sb3_incremental.fast.products import quicker_product
@@ -85,24 +84,40 @@ class Recorder(TorchDispatchMode):
         return is_known_tensor(tensor) and tensor.device.type == self._device.type
 
     def _note(self, operation: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> None:
-        args, kwargs, result = tree_map_only(th.Tensor, th.Tensor.detach, (args, kwargs, result))
-        outputs = list(result) if isinstance(result, tuple | list) else [result]
-        call = Call(operation, args, kwargs, outputs)
-        is_view = not call.is_in_place and addresses(outputs) <= call.reads()
+        is_view = not operation._schema.is_mutable and addresses(result) <= addresses((args, kwargs))
         if is_view or th.Tag.inplace_view in operation.tags:
             return
+        outputs = _detached(result if isinstance(result, tuple | list) else [result])
+        call = Call(operation, tuple(_detached(args)), _detached(kwargs), outputs)
         if not call.is_in_place:
             self.n_bytes += sum(output.nbytes for output in tensors_in(outputs))
         if call.name not in UNINITIALISED:
             self.calls.append(call)
-        product = quicker_product(call.name, args, kwargs)
+        product = quicker_product(call.name, call.args, call.kwargs)
         if product is not None:
             # It rounds differently, and a run must not depend on which of its calls was the recorded one.
             outputs[0].copy_(product())
 
 
 def tensors_in(tree: object) -> list[th.Tensor]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, th.Tensor)]
+    """The tensors in some nested tuples, lists and dicts."""
+    if isinstance(tree, th.Tensor):
+        return [tree]
+    if isinstance(tree, dict):
+        return tensors_in(list(tree.values()))
+    if isinstance(tree, tuple | list):
+        return [tensor for branch in tree for tensor in tensors_in(branch)]
+    return []
+
+
+def _detached(tree: Any) -> Any:
+    if isinstance(tree, th.Tensor):
+        return tree.detach()
+    if isinstance(tree, dict):
+        return {key: _detached(branch) for key, branch in tree.items()}
+    if isinstance(tree, tuple | list):
+        return [_detached(branch) for branch in tree]
+    return tree
 
 
 def address(tensor: th.Tensor) -> int:

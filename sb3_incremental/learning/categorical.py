@@ -28,10 +28,14 @@ def project_distribution(values: th.Tensor, probabilities: th.Tensor, support: t
     :param values: Shape (batch, atoms), like ``probabilities`` and the result.
     :param support: Evenly spaced atoms.
     """
-    spacing = support[1] - support[0]
-    distances = values.clamp(support[0], support[-1]).unsqueeze(2) - support
-    shares = distances.abs_().div_(-spacing).add_(1).clamp_(min=0)
-    return shares.mul_(probabilities.unsqueeze(2)).sum(dim=1)
+    last = support.shape[0] - 1
+    positions = ((values - support[0]) / (support[-1] - support[0]) * last).clamp_(0, last)
+    # This clamp also makes an index of NaN, which then reaches the loss and is reported there.
+    below = positions.long().clamp_(0, last - 1)
+    to_above = (positions - below) * probabilities
+    projected = th.zeros_like(probabilities).scatter_add_(1, below, probabilities - to_above)
+    projected[:, 1:].scatter_add_(1, below, to_above)
+    return projected
 
 
 def categorical_cross_entropy(logits: th.Tensor, target_probabilities: th.Tensor) -> th.Tensor:
