@@ -1,9 +1,16 @@
 """Proportional prioritised sampling (Schaul et al., 2016)."""
 
+import math
+from itertools import pairwise
+
 import numpy as np
 
 # A wide tree has few levels, and NumPy's cost is per level, not per element.
 FAN_OUT = 32
+# The top level is one row of up to this many nodes, which all searches share.
+MAX_TOP = 1024
+# Rounding must never lead a search past the last node that has any weight.
+NEARLY_ALL = 1 - 1e-12
 MIN_PRIORITY = 1e-6
 DIVERGED = "The loss is no longer finite, so training has diverged. Lower the learning rate."
 
@@ -12,15 +19,16 @@ class SumTree:
     """Non-negative weights that can be changed, and searched by their running sum, in logarithmic time."""
 
     def __init__(self, size: int) -> None:
-        #: From the leaves up. Each level has shape (nodes above, FAN_OUT).
+        #: From the leaves up. Each level has a row for each node of the level above.
         self._levels: list[np.ndarray] = []
-        while size > 1 or not self._levels:
-            size = -(-size // FAN_OUT)
+        while size > MAX_TOP:
+            size = math.ceil(size / FAN_OUT)
             self._levels.append(np.zeros((size, FAN_OUT)))
+        self._levels.append(np.zeros((1, size)))
 
     @property
     def weights(self) -> np.ndarray:
-        return self._levels[0].reshape(-1)
+        return self._levels[0].ravel()
 
     @property
     def total(self) -> float:
@@ -28,32 +36,36 @@ class SumTree:
 
     def set(self, index: np.ndarray, weights: np.ndarray | float) -> None:
         self.weights[index] = weights
-        for below, above in zip(self._levels, self._levels[1:], strict=False):
+        for below, above in pairwise(self._levels):
             index = index // FAN_OUT
             if len(index) > len(below):
                 index = np.arange(index.min(), index.max() + 1)
             # Summing afresh, instead of adding differences, lets no rounding error build up.
-            above.reshape(-1)[index] = below.take(index, axis=0).sum(axis=1)
+            above.put(index, below.take(index, axis=0).sum(axis=1))
 
     def sum_before(self, index: int) -> float:
         """The sum of the weights at all lower indices."""
         total = 0.0
-        for level in self._levels:
+        for level in self._levels[:-1]:
             index, child = divmod(index, FAN_OUT)
             total += level[index, :child].sum()
-        return float(total)
+        return float(total + self._levels[-1][0, :index].sum())
 
     def find(self, masses: np.ndarray) -> np.ndarray:
         """For each mass below the total, the first index at which the running sum exceeds it."""
-        index = np.zeros(len(masses), np.int64)
-        rows = np.arange(len(masses))
-        for level in reversed(self._levels):
-            children = level.take(index, axis=0)
-            running = children.cumsum(axis=1)
-            # Rounding must never lead past the last child that has any weight.
-            masses = np.minimum(masses, running[:, -1] * (1 - 1e-12))
+        nodes = self._levels[-1][0]
+        running = nodes.cumsum()
+        masses = np.minimum(masses, running[-1] * NEARLY_ALL)
+        index = running.searchsorted(masses, side="right")
+        chosen = index
+        row_starts = np.arange(0, len(masses) * FAN_OUT, FAN_OUT)
+        for level in reversed(self._levels[:-1]):
+            within_node = masses - running.take(chosen) + nodes.take(chosen)
+            nodes = level.take(index, axis=0)
+            running = nodes.cumsum(axis=1)
+            masses = np.minimum(np.maximum(within_node, 0), running[:, -1] * NEARLY_ALL)
             child = (running > masses[:, None]).argmax(axis=1)
-            masses = np.maximum(masses - running[rows, child] + children[rows, child], 0)
+            chosen = row_starts + child
             index = index * FAN_OUT + child
         return index
 
@@ -124,7 +136,7 @@ class Priorities:
     def update(self, slots: np.ndarray, errors: np.ndarray) -> None:
         priorities = (np.abs(errors, dtype=np.float64) + MIN_PRIORITY) ** self.exponent
         highest = float(priorities.max())
-        if not np.isfinite(highest):
+        if not math.isfinite(highest):
             raise FloatingPointError(DIVERGED)
         self.tree.set(slots, priorities)
         self.highest = max(self.highest, highest)
