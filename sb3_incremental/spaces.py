@@ -58,10 +58,6 @@ def count_elements(space: spaces.Space) -> int:
     return math.prod(element_shape(space))
 
 
-def count_units(space: spaces.Space) -> int:
-    return shape_of(space)[0] if has_channels(space) else count_elements(space)
-
-
 def resting_value(space: spaces.Space) -> np.ndarray:
     """What stands in where a value is unknown: zeros, or the nearest value that a discrete space has."""
     if isinstance(space, spaces.Discrete):

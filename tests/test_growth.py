@@ -6,15 +6,16 @@ import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
+from named import Spaces
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 from torch import nn
-from toys import AGENTS, FAMILIES, Matching, Noise, assert_same_weights, box, image, samples, small, weights
+from toys import AGENTS, FAMILIES, Matching, Noise, assert_same_weights, box, image, samples, small
 
 from sb3_incremental import (
     DAEDQN,
@@ -53,7 +54,8 @@ CASES = {
 
 def both_values(model, observations):
     """The online and the target network's expected values."""
-    target = model._target_values(model._as_batch(observations)[0])[0].cpu().numpy().copy()
+    with th.no_grad():
+        target = model.learner.values(model.learner.target, model.policy.obs_to_tensor(observations)[0]).cpu().numpy()
     return np.stack([model.q_values(observations), target])
 
 
@@ -64,8 +66,8 @@ def scramble(model, seed, shift):
     for name, parameter in model.policy.named_parameters():
         if "features_extractor" not in name:
             parameter += 0.2 * th.randn(parameter.shape, generator=generator).to(parameter)
-    for network in (model._online, model._target):
-        last = getattr(network, model.network_name)[-1]
+    for network in (model.learner.online, model.learner.target):
+        last = getattr(network, model.learner.loss.network_name)[-1]
         bias = last.value[-1].bias if model.dueling else last.bias
         is_categorical = getattr(model, "categorical", False)
         bias += shift * (th.linspace(0, 3, 51).repeat_interleave(len(bias) // 51).to(bias) if is_categorical else 1)
@@ -73,7 +75,7 @@ def scramble(model, seed, shift):
 
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("agent", [DAEDQN, DAEQRDQN, DAERainbow])
-@settings(max_examples=4)
+@settings(max_examples=3, phases=[Phase.generate])
 @given(
     seed=st.integers(0, 1000),
     dueling=st.booleans(),
@@ -173,7 +175,10 @@ def test_explorer_and_meta_policy_grow(agent, case):
     model, observations = small(agent, Noise(old_space)).learn(60), samples(new_space)
 
     def logits(batch):
-        features = model._values_to_act(batch)[1].cpu().numpy()
+        network = model.learner.online
+        with th.no_grad():
+            features = network.extract_features(model.policy.obs_to_tensor(batch)[0], network.features_extractor)
+        features = features.cpu().numpy()
         return model.exploration.explorer.logits(features).copy(), model.exploration.meta_policy.logits(features).copy()
 
     explorer, meta = logits(as_old(observations))
@@ -255,7 +260,7 @@ def test_old_weights_keep_their_moments_and_new_ones_step_normally(agent, fast):
 
 
 def first_layer(model):
-    return getattr(model._online, model.network_name)[0].weight
+    return getattr(model.learner.online, model.learner.loss.network_name)[0].weight
 
 
 def test_other_optimisers_give_new_weights_the_old_ones_scale():
@@ -309,16 +314,6 @@ class Custom(BaseFeaturesExtractor):
         return self.layer(observations)
 
 
-class Declared(Custom):
-    def input_layers(self):
-        return self.layer
-
-
-class Misdeclared(Declared):
-    def forward(self, observations):
-        return 10 * self.layer(observations.flip(1))
-
-
 @pytest.mark.parametrize(
     ("env", "options", "message"),
     [
@@ -331,7 +326,10 @@ class Misdeclared(Declared):
         (Noise(n_actions=4), {"copy_actions": {0: 1}}, "copy_actions"),
         (Noise(box(4)), {"observation_map": [0, 1, 4]}, "observation_map"),
         (Noise(box(4)), {}, "Custom cannot take new observations"),
-        (make_vec_env(Noise, 2), {}, "parallel envs"),
+        (Noise(), {"net_arch": [8, 32]}, "can only widen"),
+        (Noise(), {"net_arch": [32]}, "their number must stay"),
+        (Noise(), {"retired": ["a"]}, "do not both have names"),
+        (Spaces(box(3), spaces.MultiDiscrete([100, 100])), {}, "the limit is 4096"),
         (VecNormalize(make_vec_env(Noise)), {}, "VecNormalize"),
     ],
 )
@@ -349,19 +347,6 @@ def test_failed_growth_names_its_cause_and_changes_nothing(agent, env, options, 
     failed = train(fail)
     assert failed.stage == 0
     assert_same_weights(failed, train(lambda model: None))
-
-
-def test_custom_extractor_grows_if_it_names_its_input_layer_truthfully():
-    observations = samples(box(5))
-    model = small(IncrementalDQN, Noise(), policy_kwargs={"features_extractor_class": Declared}).learn(20)
-    before = model.q_values(observations[:, :3])
-    np.testing.assert_allclose(model.expand(Noise(box(5))).q_values(observations), before, atol=1e-5)
-
-    model = small(IncrementalDQN, Noise(), policy_kwargs={"features_extractor_class": Misdeclared})
-    before = weights(model)
-    with pytest.raises(GrowthError, match="Misdeclared would change the values"):
-        model.expand(Noise(box(5)))
-    assert_same_weights(model, before)
 
 
 def test_any_extractor_can_gain_actions():

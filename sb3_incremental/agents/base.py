@@ -2,7 +2,7 @@
 
 import copy
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
 from functools import partial
 from typing import Any, ClassVar
@@ -43,6 +43,8 @@ from sb3_incremental.files import File, reading, writing
 from sb3_incremental.growth.change import IndexMap, ObservationMap
 from sb3_incremental.growth.interface import Interface, read_interface
 from sb3_incremental.growth.normalization import Normalization
+from sb3_incremental.growth.record import GrowthRecord
+from sb3_incremental.growth.samples import Summary
 from sb3_incremental.growth.vec_envs import envs_have
 from sb3_incremental.growth.view import Unlocked, View
 from sb3_incremental.learning.learner import Learner, Rule
@@ -153,6 +155,10 @@ class IncrementalAgent(AgentOptions, OffPolicyAlgorithm):  # type: ignore[misc]
         #: The ``total_timesteps`` that ε's schedule was laid out for. Training on does not stretch it.
         self._schedule_steps: int = state["schedule_steps"]
         self._has_env_masks: bool = state["uses_masks"]
+        record = state.get("last_growth")
+        #: What the last growth kept, moved, added and retired. Printing it gives a table.
+        self.last_growth: GrowthRecord | None = record and GrowthRecord.from_json(record)
+        self._summary: Summary = state.get("feature_summary", {})
         self._expectations = saving.expectations_in(state, self.observation_space, self.action_space)
         if self.env is not None:
             self._use_env(self.env)
@@ -573,20 +579,27 @@ class IncrementalAgent(AgentOptions, OffPolicyAlgorithm):  # type: ignore[misc]
         *,
         action_map: IndexMap | None = None,
         observation_map: ObservationMap | None = None,
-        copy_actions: Mapping[int, int] | None = None,
+        copy_actions: Mapping[int, int] | Mapping[str, str] | None = None,
+        renamed: Mapping[str, str] | None = None,
+        retired: Iterable[str] | None = None,
+        net_arch: Sequence[int] | None = None,
     ) -> Self:
-        """Grow to a larger env, and switch to it. If that fails, the model is as it was.
+        """Grow to the next release of the env, and switch to it. If that fails, the model is as it was.
 
-        :param action_map: The new index of each old action. By default they keep theirs.
+        Actions and features are matched by name if both envs have names, and otherwise keep their places.
+
+        :param action_map: The new index of each old action, or None for one that retires. It wins over names.
         :param observation_map: The same for features (elements, image channels or Discrete values).
             For a Dict, a dict of such lists. For stacked frames, the list for one frame will do.
-        :param copy_actions: ``{new action: old action}``, in the new numbering, to start as a copy.
+        :param copy_actions: ``{new action: old action}``, by their new names or indices, to start as a copy.
+        :param renamed: ``{old name: new name}`` for actions, features and Dict keys.
+        :param retired: The names of those that the new env no longer has.
+        :param net_arch: Wider hidden layers, which compute the same values.
         """
         self._finish_step()
         self._follow_policy()
-        new_env = self._wrap_env(maybe_make_env(env, self.verbose), self.verbose)
-        maps: dict[str, Any] = dict(action_map=action_map, observation_map=observation_map, copy_actions=copy_actions)
-        self._become(growing.to_env(self, new_env, **maps))
+        maps = {"action_map": action_map, "observation_map": observation_map, "copy_actions": copy_actions}
+        self._become(growing.to_env(self, env, net_arch, renamed=renamed, retired=retired, **maps))
         return self
 
     def next_stage(self) -> None:
@@ -607,7 +620,12 @@ class IncrementalAgent(AgentOptions, OffPolicyAlgorithm):  # type: ignore[misc]
         self.unlocked = grown.unlocked
         self.observation_space = env.observation_space
         self.action_space = env.action_space
+        self.policy_kwargs = grown.policy_kwargs
+        self.last_growth = grown.record
+        self._summary = grown.summary
         self.replay_buffer = grown.buffer
+        if grown.buffer is not None and grown.just_unlocked is not None:
+            as_replay(grown.buffer).mark_old(grown.just_unlocked)
         self.exploration = grown.exploration
         self._expectations = Expectations(grown.interface, grown.normalization, knows_normalization=True)
         self._has_env_masks = self._has_env_masks and not is_new_env
@@ -640,6 +658,8 @@ class IncrementalAgent(AgentOptions, OffPolicyAlgorithm):  # type: ignore[misc]
             "normalization": expectations.normalization and expectations.normalization.to_json(),
             "knows_normalization": expectations.knows_normalization,
             "uses_masks": self.uses_masks,
+            "last_growth": self.last_growth and self.last_growth.to_json(),
+            "feature_summary": growing.summary_to_save(self),
             "exploration": self.exploration.options(),
             "exploration_counters": self.exploration.get_counters(),
             "episode_steps": self._actor.episode_steps,
@@ -744,6 +764,7 @@ class IncrementalAgent(AgentOptions, OffPolicyAlgorithm):  # type: ignore[misc]
     def _excluded_save_params(self) -> list[str]:
         parts = ["learner", "exploration", "_actor", "_expectations", "_predict_rng", "_open_step", "_callback"]
         in_our_entry = ["grown_at", "env_stage", "unlocked", "replay_changes", "_schedule_steps", "_has_env_masks"]
+        in_our_entry += ["last_growth", "_summary"]
         return [*super()._excluded_save_params(), *parts, *in_our_entry]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:

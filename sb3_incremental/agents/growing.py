@@ -1,14 +1,16 @@
-"""Preparing every part of an agent for a larger env. Nothing here changes the agent, so a failure harms nothing."""
+"""Preparing every part of an agent for another env. Nothing here changes the agent, so a failure harms nothing."""
 
 import copy
 import gc
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-import torch as th
+import numpy as np
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
+from stable_baselines3.common.type_aliases import GymEnv
+from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_incremental.agents.building import make_policy
 from sb3_incremental.envs.stages import check_spaces_unchanged, read_plan
@@ -17,11 +19,16 @@ from sb3_incremental.growth.change import Growth, GrowthError
 from sb3_incremental.growth.interface import Interface, read_interface
 from sb3_incremental.growth.matching import find_growth
 from sb3_incremental.growth.normalization import Normalization
+from sb3_incremental.growth.placement import Placement
+from sb3_incremental.growth.preparing import NetArch, checked_net_arch, env_to_grow_to, refusing, seeded_torch
 from sb3_incremental.growth.q_networks import transplant_q_networks
+from sb3_incremental.growth.record import GrowthRecord, describe_layers, describe_replay, record_growth
+from sb3_incremental.growth.samples import Samples, Summary, count_samples, grown_summary, imagined_samples, summarize
 from sb3_incremental.growth.view import Unlocked, View
 from sb3_incremental.networks.noisy import noisy_layers
 from sb3_incremental.replay import as_replay
 from sb3_incremental.replay.identity import describe_change
+from sb3_incremental.spaces import Observation, check_action_space, count_elements, element_shape, entries
 
 if TYPE_CHECKING:
     from sb3_incremental.agents.base import IncrementalAgent
@@ -29,7 +36,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Grown:
-    """The parts that an agent has after a growth."""
+    """The parts that an agent has after a growth.
+
+    :param just_unlocked: After ``next_stage``, which keeps the buffer itself, the elements that are padding in it.
+    """
 
     env: VecEnv
     interface: Interface
@@ -37,67 +47,151 @@ class Grown:
     env_stage: int
     unlocked: Unlocked | None
     policy: BasePolicy
+    policy_kwargs: dict[str, Any]
     exploration: Exploration
     buffer: ReplayBuffer | None
+    just_unlocked: dict[str, np.ndarray] | None
     replay_changes: list[Any]
+    summary: Summary
+    record: GrowthRecord
 
 
-def to_env(model: "IncrementalAgent", env: VecEnv, **maps: Any) -> Grown:
-    """Grow to the first stage of ``env`` that shows all that the model holds."""
-    check_spaces_unchanged(env)
-    if model.normalization is not None:
-        env = model.normalization.around(env)
-    elif (normalizer := unwrap_vec_normalize(env)) is not None and normalizer.norm_obs:
-        raise GrowthError(
-            "Only the new env is under VecNormalize. Remove that wrapper, or if the model is from a zip of SB3's, "
-            "load it with env=VecNormalize.load(path, old_env)."
-        )
-    growth = find_growth(model.interface, read_interface(env), **maps)
-    plan = read_plan(env)
+@refusing()
+def to_env(model: "IncrementalAgent", env: GymEnv | str, net_arch: NetArch | None, **matching: Any) -> Grown:
+    """Grow to the first stage of ``env`` that shows all that the model holds.
+
+    :param matching: The arguments of :func:`find_growth`.
+    """
+    vec_env = env_to_grow_to(env, model.normalization, model.verbose)
+    check_spaces_unchanged(vec_env)
+    check_action_space(vec_env.action_space)
+    if isinstance(net_arch, Mapping):
+        raise GrowthError(f"net_arch must list the size of each hidden layer, as in [256, 256]; got {net_arch!r}.")
+    policy_kwargs = dict(model.policy_kwargs)
+    if net_arch is not None:
+        policy_kwargs["net_arch"] = checked_net_arch(net_arch)
+    growth = find_growth(model.interface, read_interface(vec_env), **matching)
+    plan = read_plan(vec_env)
     for env_stage in range(plan.n_stages):
-        unlocked = plan.unlocked(env_stage, env.observation_space)
-        if growth.fits(model.learner.view, View(env.observation_space, env.action_space, unlocked)):
+        unlocked = plan.unlocked(env_stage, vec_env.observation_space)
+        if growth.fits(model.learner.view, View(vec_env.observation_space, vec_env.action_space, unlocked)):
             break
-    return _grown(model, env, growth, env_stage, unlocked)
+    return _grown(model, vec_env, growth, env_stage, policy_kwargs, is_next_stage=False)
 
 
+@refusing()
 def to_next_stage(model: "IncrementalAgent") -> Grown:
-    env = model.env
-    if env is None or not model.stages_left:
+    if model.env is None or not model.stages_left:
         raise GrowthError(
             "The env has no further stage. Stage it with ExpandingActions or ExpandingObservations, "
             "or call expand(env)."
         )
-    env_stage = model.env_stage + 1
+    growth = find_growth(model.interface, model.interface)
+    return _grown(model, model.env, growth, model.env_stage + 1, model.policy_kwargs, is_next_stage=True)
+
+
+def _grown(
+    model: "IncrementalAgent",
+    env: VecEnv,
+    growth: Growth,
+    env_stage: int,
+    policy_kwargs: dict[str, Any],
+    is_next_stage: bool,
+) -> Grown:
     unlocked = read_plan(env).unlocked(env_stage, env.observation_space)
-    return _grown(model, env, find_growth(model.interface, model.interface), env_stage, unlocked)
+    views = model.learner.view, View(env.observation_space, env.action_space, unlocked)
+    normalization = model.normalization and model.normalization.grown(growth, views[0], env)
+    if normalization is not None:
+        normalization.check_fits(env)
 
-
-def _grown(model: "IncrementalAgent", env: VecEnv, growth: Growth, env_stage: int, unlocked: Unlocked | None) -> Grown:
-    learner = model.learner
-    views = learner.view, View(env.observation_space, env.action_space, unlocked)
-    with th.random.fork_rng(devices=[]):
-        th.default_generator.manual_seed((th.initial_seed() + model.stage + 1) % 2**63)
-        policy = make_policy(model, env.observation_space, env.action_space, unlocked, model.policy_kwargs)
-        rows = learner.loss.new_rows()
-        features, _ = transplant_q_networks(
-            model.policy, policy, growth, rows, views=views, new_weights=model.new_weights
+    samples = _samples(model) if growth.retires_features else None
+    with seeded_torch(model.stage):
+        policy = make_policy(model, env.observation_space, env.action_space, unlocked, policy_kwargs)
+        features, moved = transplant_q_networks(
+            model.policy,
+            policy,
+            growth,
+            model.learner.loss.new_rows(),
+            views=views,
+            samples=samples.observations if samples else None,
+            new_weights=model.new_weights,
         )
-        exploration = copy.copy(model.exploration)
-        exploration.grow(growth.seen_through(*views).actions, features)
+        exploration = _grown_strategy(model.exploration, growth.seen_through(*views).actions, features)
     wanted_noise = exploration.network_noise()
     if wanted_noise and wanted_noise.resets_at_growth:
         for layer in noisy_layers(policy):
             layer.reset_noise()
-    normalization = model.normalization and model.normalization.grown(growth, learner.view, env)
-    if normalization is not None:
-        normalization.check_fits(env)
+
     buffer = model.replay_buffer
-    if buffer is not None and env is not model.env:
+    if buffer is not None and not is_next_stage:
         frame_stack = growth.new.frame_stack or 1
         buffer = as_replay(buffer).grown(growth, env, buffer_size=model.buffer_size, frame_stack=frame_stack)
-    changes = [*model.replay_changes, describe_change(growth)]
-    return Grown(env, growth.new, normalization, env_stage, unlocked, policy, exploration, buffer, changes)
+    notes = describe_layers(model.policy, policy)
+    notes["replay"] = describe_replay(_count_transitions(model.replay_buffer), _count_transitions(buffer))
+    return Grown(
+        env=env,
+        interface=growth.new,
+        normalization=normalization,
+        env_stage=env_stage,
+        unlocked=unlocked,
+        policy=policy,
+        policy_kwargs=policy_kwargs,
+        exploration=exploration,
+        buffer=buffer,
+        just_unlocked=_just_unlocked(growth, *views) if is_next_stage else None,
+        replay_changes=[*model.replay_changes, describe_change(growth)],
+        summary=grown_summary(model._summary, growth),
+        record=record_growth(growth, model.num_timesteps, moved, samples, notes, views),
+    )
+
+
+def _grown_strategy(old: Exploration, actions: Placement, features: Placement) -> Exploration:
+    strategy = copy.copy(old)
+    try:
+        strategy.grow(actions, features)
+    except IndexError as error:
+        if not len(actions.retired) and not len(features.retired):
+            raise
+        raise GrowthError(
+            f"The strategy {old.name} cannot follow a retirement. In its grow(), move values with "
+            "actions.carry(values) or features.carry(values)."
+        ) from error
+    return strategy
+
+
+def _just_unlocked(growth: Growth, old: View, new: View) -> dict[str, np.ndarray]:
+    masks = {}
+    for key, shown in new.elements.items():
+        space = entries(growth.new_space)[key]
+        added = np.setdiff1d(shown, old.elements.get(key, []))
+        masks[key] = np.isin(np.arange(count_elements(space)), added).reshape(element_shape(space))
+    return masks
+
+
+def _count_transitions(buffer: ReplayBuffer | None) -> int:
+    return 0 if buffer is None else as_replay(buffer).n_transitions
+
+
+def _stored_observations(model: "IncrementalAgent") -> Observation | None:
+    """Some raw observations from replay. Those from before the last growth hold padding, so they come second."""
+    if not _count_transitions(model.replay_buffer) or not hasattr(model.replay_buffer, "observations"):
+        return None
+    replay = as_replay(model.replay_buffer)
+    count = count_samples(model.observation_space)
+    return replay.some_observations(count, "new" if replay.n_new >= min(count, replay.n_old) / 8 else "all")
+
+
+def _samples(model: "IncrementalAgent") -> Samples:
+    raw = _stored_observations(model)
+    if raw is None:
+        return imagined_samples(model.observation_space, model.normalization, model._summary, model._last_obs)
+    return Samples(model.normalization.normalize(raw) if model.normalization else raw, "replay")
+
+
+def summary_to_save(model: "IncrementalAgent") -> Summary:
+    """The means that a feature's retirement will need, if the model is loaded without its replay."""
+    raw = _stored_observations(model)
+    return model._summary if raw is None else summarize(model.observation_space, raw)
 
 
 def free_old_parts() -> None:

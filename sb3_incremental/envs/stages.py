@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecTransposeImage
 
-from sb3_incremental.growth.interface import read_interface, stack_axis
+from sb3_incremental.growth.interface import stack_axis
 from sb3_incremental.growth.vec_envs import envs_have, holds_gymnasium_envs, read_attribute, vec_layers
 from sb3_incremental.growth.view import Unlocked, usual_axis
 from sb3_incremental.spaces import count_actions, describe, element_shape, entries, has_channels
@@ -164,11 +164,6 @@ def _stages_outside(env: VecEnv, key: str, stages: np.ndarray) -> np.ndarray:
             )
         stages = np.broadcast_to(stages, shape)
     return stages
-
-
-def count_stacked_frames(env: VecEnv) -> int:
-    """How many frames each observation stacks."""
-    return read_interface(env).frame_stack or 1
 
 
 def check_spaces_unchanged(env: VecEnv, names: Sequence[str] = ("action_space", "observation_space")) -> None:

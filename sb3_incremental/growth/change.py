@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -205,6 +204,8 @@ class Growth:
     def seen_through(self, old: View, new: View) -> "Growth":
         """This change of the env, as a network that holds only unlocked parts sees it. ``new`` must fit."""
         actions = self.actions.between(old.actions, new.actions)
+        if not len(actions.kept):
+            raise GrowthError("No unlocked action is kept, so there is nothing to grow from. Train a new model.")
         copies = {int(new.rows[action]): int(new.rows[source]) for action, source in self.copies.items()}
         if not (set(copies) <= set(actions.added) and set(copies.values()) <= set(actions.places)):
             raise GrowthError(f"copy_actions must map new unlocked actions to old unlocked ones; got {self.copies}.")
@@ -225,14 +226,6 @@ class Growth:
             copies,
         )
 
-    # Until the callers have moved to ``entries``.
-    @property
-    def features(self) -> dict[str, Any]:
-        return {k: c.channels if len(shape_of(c.old)) == 3 else c.elements for k, c in self.entries.items()}
-
-    def changes_entry(self, key: str) -> bool:
-        return self.entries[key].changes
-
 
 def _seen_space(change: SpaceChange, view: View, key: str) -> spaces.Space:
     """The space that ``view`` shows of an entry, with MultiDiscrete values counted from where the old ones were."""
@@ -242,14 +235,3 @@ def _seen_space(change: SpaceChange, view: View, key: str) -> spaces.Space:
     after = view.elements[key]
     old_start = change.carry(change.old.start, change.new.start)
     return spaces.MultiDiscrete(change.new.nvec[after], start=(change.new.start - old_start)[after])
-
-
-def find_growth(old: Any, new: Any, *, stacks: tuple[int, int] = (1, 1), **maps: Any) -> Growth:
-    """Until the callers have moved to :func:`sb3_incremental.growth.matching.find_growth`."""
-    from sb3_incremental.growth import matching
-    from sb3_incremental.growth.interface import read_interface
-
-    before = Interface(old.observation_space, old.action_space, frame_stack=stacks[0])
-    if hasattr(new, "step_wait"):
-        return matching.find_growth(before, read_interface(new), **maps)
-    return matching.find_growth(before, Interface(new.observation_space, new.action_space), **maps)

@@ -1,61 +1,159 @@
-"""Where a feature extractor reads its observations, and where its old outputs end up."""
+"""Moving a features extractor, whose layers may read the observations in any arrangement."""
 
-from typing import Any
+from collections.abc import Mapping
 
-import numpy as np
-from stable_baselines3.common.preprocessing import get_flattened_obs_dim
-from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor, NatureCNN
+import torch as th
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
 from torch import nn
 
-from sb3_incremental.growth.change import Growth, GrowthError, Placement
-from sb3_incremental.spaces import WHOLE, entries
+from sb3_incremental.growth.change import Growth, GrowthError
+from sb3_incremental.growth.placement import Placement
+from sb3_incremental.growth.probes import evaluating
+from sb3_incremental.growth.surgery import WEIGHING_LAYERS, Surgery, own_tensors
+from sb3_incremental.growth.tracing import Columns, trace
+from sb3_incremental.spaces import WHOLE, entries, shape_of
 
 
-def trace_extractor(old: Any, new: Any, growth: Growth) -> tuple[dict[nn.Module, Placement], Placement]:
-    """The layers of ``new`` that read changed observations, and the placement of the old features."""
+def move_extractor(
+    surgery: Surgery, old: BaseFeaturesExtractor, new: BaseFeaturesExtractor, growth: Growth, device: th.device
+) -> Placement:
+    """Fill ``new`` from ``old``, and return the placement of the features that they give."""
     if not growth.changes_observations:
-        return {}, Placement.same(old.features_dim)
-    if hasattr(new, "input_layers"):
-        return _trace_declared(old, new, growth)
-    if isinstance(new, FlattenExtractor):
-        return {}, growth.entries[WHOLE].encoded
-    if isinstance(new, NatureCNN):
-        return {new.cnn[0]: growth.features[WHOLE]}, Placement.same(old.features_dim)
-    if isinstance(new, CombinedExtractor):
-        return _trace_combined(old, new, growth)
-    raise GrowthError(
-        f"The features extractor {type(new).__name__} cannot take new observations. "
-        "Give it an input_layers() method that returns the Linear or Conv layer that reads each observation."
-    )
-
-
-def _trace_declared(old: Any, new: Any, growth: Growth) -> tuple[dict[nn.Module, Placement], Placement]:
-    declared = entries(new.input_layers())
-    missing = [
-        key
-        for key in entries(growth.new_space)
-        if key not in growth.features or (growth.changes_entry(key) and key not in declared)
-    ]
-    if missing or old.features_dim != new.features_dim:
-        cause = f"cannot take observations {missing}" if missing else "changes its features_dim"
-        raise GrowthError(
-            f"The features extractor {type(new).__name__} {cause}. Only entries that input_layers() names can widen."
-        )
-    readers = {
-        layer: growth.entries[key].encoded if isinstance(layer, nn.Linear) else growth.features[key]
-        for key, layer in declared.items()
+        surgery.rest(old, new)
+        return Placement.same(old.features_dim)
+    if type(new) is FlattenExtractor:
+        return growth.entries[WHOLE].encoded
+    pairs = _counterparts(old, new, growth)
+    for module in new.modules():
+        if module not in pairs:
+            surgery.leave_fresh(own_tensors(module).values())
+    layers = {
+        layer: pairs[layer] for layer in pairs if isinstance(layer, (*WEIGHING_LAYERS, nn.modules.batchnorm._NormBase))
     }
-    return readers, Placement.same(old.features_dim)
+    for module in pairs.keys() - layers.keys():
+        _move_loose_tensors(surgery, pairs[module], module, growth)
+    try:
+        with evaluating(old, new):
+            traced = trace(old, new, layers, growth, device)
+    except (RuntimeError, IndexError, KeyError) as error:
+        raise GrowthError(
+            f"The features extractor {type(new).__name__} fails on the new observations: {error}"
+        ) from error
+
+    declared = _declared(new, growth)
+    for layer, old_layer in layers.items():
+        columns = _columns_of(layer, old_layer, traced, declared, growth)
+        if columns is None:
+            surgery.rest(old_layer, layer)
+            continue
+        if not declared and columns.changes:
+            raise GrowthError(
+                f"The features extractor {type(new).__name__} cannot take new observations. "
+                "Give it an input_layers() method that returns the layer that reads each observation."
+            )
+        if isinstance(layer, WEIGHING_LAYERS):
+            surgery.layer(old_layer, layer, columns)
+        else:
+            surgery.per_feature(old_layer, layer, columns)
+    for key, reader in declared.items():
+        for layer in reader.modules():
+            if layer in traced and traced[layer].has_more_rows and key in growth.entries:
+                surgery.entity_features.setdefault(key, traced[layer].placement or Placement.same(1))
+
+    features = traced[new].placement if new in traced else None
+    if features is None and old.features_dim != new.features_dim:
+        raise GrowthError(f"Cannot tell where the old features of {type(new).__name__} are among its new ones.")
+    return features or Placement.same(old.features_dim)
 
 
-def _trace_combined(old: Any, new: Any, growth: Growth) -> tuple[dict[nn.Module, Placement], Placement]:
-    readers, index_by_key, start = {}, {}, 0
-    for key, part in new.extractors.items():
-        is_image = isinstance(part, NatureCNN)
-        width = part.features_dim if is_image else get_flattened_obs_dim(entries(growth.new_space)[key])
-        if key in growth.features:
-            index_by_key[key] = start + (np.arange(width) if is_image else growth.entries[key].encoded.index)
-            if is_image:
-                readers[part.cnn[0]] = growth.features[key]
-        start += width
-    return readers, Placement(np.concatenate([index_by_key[key] for key in old.extractors]), start)
+def _columns_of(
+    layer: nn.Module,
+    old_layer: nn.Module,
+    traced: Mapping[nn.Module, Columns],
+    declared: Mapping[str, nn.Module],
+    growth: Growth,
+) -> Placement | None:
+    keys = [key for key, reader in declared.items() if reader is layer]
+    if isinstance(layer, nn.Linear) and len(keys) == 1 and keys[0] in growth.entries:
+        # A Linear that is declared to read an entry, and has an input for each of its numbers, reads them in order.
+        whole = growth.entries[keys[0]].encoded
+        if (whole.old_size, whole.size) == (old_layer.in_features, layer.in_features):
+            return whole
+    return traced[layer].placement if layer in traced else None
+
+
+def _declared(extractor: nn.Module, growth: Growth) -> dict[str, nn.Module]:
+    """The part of an extractor that reads each entry, as far as that is known."""
+    if hasattr(extractor, "input_layers"):
+        layers = extractor.input_layers()  # type: ignore[operator]
+        if isinstance(layers, Mapping | nn.ModuleDict):
+            return {key: layer for key, layer in layers.items() if isinstance(layer, nn.Module)}
+        if not isinstance(layers, nn.Module):
+            raise GrowthError(
+                f"{type(extractor).__name__}.input_layers() must return a layer, or a dict of them by key."
+            )
+        return dict.fromkeys({**entries(growth.old_space), **entries(growth.new_space)}, layers)
+    if isinstance(extractor, CombinedExtractor):
+        return dict(extractor.extractors.items())
+    return {WHOLE: extractor} if isinstance(extractor, NatureCNN | FlattenExtractor) else {}
+
+
+def _counterparts(old: nn.Module, new: nn.Module, growth: Growth) -> dict[nn.Module, nn.Module]:
+    """The old module for each new one that has any.
+
+    That is the one of the same name, except in the branches for each key, which may be named or numbered anew.
+    """
+    old_modules = dict(old.named_modules())
+    old_paths = {module: path for path, module in old_modules.items()}
+    new_paths = {module: path for path, module in new.named_modules()}
+    old_readers, new_readers = _declared(old, growth), _declared(new, growth)
+    branches = {}
+    for key, was in growth.old_keys.items():
+        if new_readers.get(key) in new_paths and old_readers.get(was) in old_paths:
+            branch, old_branch = _without_common_end(new_paths[new_readers[key]], old_paths[old_readers[was]])
+            if branch != old_branch:
+                branches[branch] = old_branch
+        elif key != was:
+            for path, module in new.named_modules():
+                if isinstance(module, nn.ModuleDict) and key in module:
+                    branches[f"{path}.{key}"] = f"{path}.{was}"
+
+    pairs = {}
+    for module, path in new_paths.items():
+        branch = next((branch for branch in branches if _is_within(path, branch)), None)
+        if branch is not None:
+            path = branches[branch] + path[len(branch) :]
+        elif any(_is_within(path, taken) for taken in branches.values()):
+            continue
+        if type(old_modules.get(path)) is type(module):
+            pairs[module] = old_modules[path]
+    return pairs
+
+
+def _without_common_end(first: str, second: str) -> tuple[str, str]:
+    first_parts, second_parts = first.split("."), second.split(".")
+    while first_parts and second_parts and first_parts[-1] == second_parts[-1]:
+        first_parts.pop()
+        second_parts.pop()
+    return ".".join(first_parts), ".".join(second_parts)
+
+
+def _is_within(path: str, branch: str) -> bool:
+    return path == branch or path.startswith(branch + ".")
+
+
+def _move_loose_tensors(surgery: Surgery, old: nn.Module, new: nn.Module, growth: Growth) -> None:
+    """Move the tensors of a module that is no known layer. One shaped like an entry, as a scale is, follows it."""
+    old_tensors = own_tensors(old)
+    is_torchs = type(new).__module__.startswith("torch.")
+    for name, target in own_tensors(new).items():
+        if name not in old_tensors:
+            continue
+        source = old_tensors[name]
+        alike = [
+            change.axes
+            for change in growth.entries.values()
+            if (shape_of(change.old), shape_of(change.new)) == (source.shape, target.shape) and change.axes
+        ]
+        axes = dict(enumerate(alike[0])) if len(alike) == 1 and not is_torchs else {}
+        surgery.tensor(source, target, axes, owner=f"{name} in {type(new).__name__}")

@@ -27,13 +27,6 @@ class Move(NamedTuple):
     axes: Mapping[int, Placement]
 
 
-def grow_optimizer(old, old_network, new_network, moves):  # type: ignore[no-untyped-def]
-    """Until the callers have moved to ``Surgery.optimizer``."""
-    before = dict(old_network.named_parameters())
-    by_tensor = {new: Move(before[name], moves[name]) for name, new in new_network.named_parameters() if name in before}
-    return carried_optimizer(old, new_network.parameters(), by_tensor, True)
-
-
 def carried_optimizer(
     old: Optimizer, parameters: Iterable[th.Tensor], moves: Mapping[th.Tensor, Move], corrects_young: bool
 ) -> Optimizer:

@@ -22,7 +22,8 @@ def env_to_grow_to(env: GymEnv | str, normalization: Normalization | None, verbo
     vec_env = BaseAlgorithm._wrap_env(gym.make(env) if isinstance(env, str) else env, verbose)
     if normalization is not None:
         return normalization.around(vec_env)
-    if unwrap_vec_normalize(vec_env) is not None:
+    normalizer = unwrap_vec_normalize(vec_env)
+    if normalizer is not None and normalizer.norm_obs:
         raise GrowthError(
             "The new env is under VecNormalize, and the model has no statistics. If it was trained without, leave "
             "the wrapper out. Otherwise load SB3's zip with env=VecNormalize.load(path, old_env)."
@@ -43,6 +44,17 @@ def _checked_sizes(sizes: Sequence[int]) -> list[int]:
     if not isinstance(sizes, Sequence) or not all(isinstance(size, Integral) and size > 0 for size in sizes):
         raise GrowthError(f"net_arch must list the size of each hidden layer, as in [256, 256]; got {sizes!r}.")
     return [int(size) for size in sizes]
+
+
+@contextmanager
+def refusing() -> Iterator[None]:
+    """Report as a ``GrowthError`` what SB3, torch or a check refuses about the new env."""
+    try:
+        yield
+    except GrowthError:
+        raise
+    except (ValueError, AssertionError, NotImplementedError, RuntimeError) as error:
+        raise GrowthError(str(error) or repr(error)) from error
 
 
 @contextmanager

@@ -9,10 +9,10 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.utils import obs_as_tensor
 
 from sb3_incremental.growth.change import Growth
+from sb3_incremental.growth.extractors import move_extractor
 from sb3_incremental.growth.layers import NewRows
 from sb3_incremental.growth.placement import Placement
 from sb3_incremental.growth.probes import Trial, evaluating
-from sb3_incremental.growth.readers import move_extractor
 from sb3_incremental.growth.surgery import Surgery
 from sb3_incremental.growth.view import View
 from sb3_incremental.spaces import Observation

@@ -7,13 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
+from stable_baselines3.common.policies import BasePolicy
 
 from sb3_incremental.growth.change import Growth, SpaceChange
 from sb3_incremental.growth.interface import Interface, nameable_axes
+from sb3_incremental.growth.samples import Samples
 from sb3_incremental.growth.view import View
 from sb3_incremental.spaces import WHOLE, count_elements, entries, resting_value
 
-MOST_NAMES_SHOWN = 8
+MOST_NAMES_SHOWN = 12
 
 
 @dataclass
@@ -84,13 +86,13 @@ def record_growth(
     growth: Growth,
     step: int,
     values_moved: float,
-    means_from: str,
+    samples: Samples | None,
     notes: Mapping[str, str],
     views: tuple[View, View] | None = None,
 ) -> GrowthRecord:
     """Describe a growth.
 
-    :param means_from: Where the means of retired features came from.
+    :param samples: Those that gave the means of retired features.
     :param views: What the old and the new network see, if not everything. What is locked is left out.
     """
     shown_actions = None
@@ -102,10 +104,16 @@ def record_growth(
     if isinstance(growth.new.action_space, spaces.MultiDiscrete):
         actions.added = [action.label for action in added_actions]
     values = f"moved by at most {values_moved:.2g}"
-    if growth.retires_features:
-        values += f", with retired features held at their means, which come from {means_from}"
+    if growth.retires_features and samples is not None:
+        values += f", with retired features held at their means, which come from {samples.source}"
     notes = {"old values": values, **notes}
     return GrowthRecord(step, actions, _feature_changes(growth, views), added_actions, values_moved, notes)
+
+
+def describe_layers(old: BasePolicy, new: BasePolicy) -> dict[str, str]:
+    """A note on the hidden layers, if they have changed."""
+    before, after = getattr(old, "net_arch", None), getattr(new, "net_arch", None)
+    return {} if before == after else {"hidden layers": f"{before} -> {after}"}
 
 
 def describe_replay(before: int, after: int) -> str:

@@ -10,9 +10,9 @@ from stable_baselines3.common.utils import obs_as_tensor
 from torch import nn
 
 from sb3_incremental.growth.change import Growth, GrowthError, SpaceChange
+from sb3_incremental.growth.extractors import move_extractor
 from sb3_incremental.growth.placement import Placement
 from sb3_incremental.growth.probes import Trial, evaluating
-from sb3_incremental.growth.readers import move_extractor
 from sb3_incremental.growth.surgery import Surgery
 from sb3_incremental.spaces import Observation, resting_value
 

@@ -18,10 +18,10 @@ from sb3_incremental.growth.interface import Interface, read_interface
 from sb3_incremental.growth.layers import NewRows
 from sb3_incremental.growth.matching import find_growth
 from sb3_incremental.growth.normalization import Normalization
-from sb3_incremental.growth.preparing import NetArch, checked_net_arch, env_to_grow_to, seeded_torch
+from sb3_incremental.growth.preparing import NetArch, checked_net_arch, env_to_grow_to, refusing, seeded_torch
 from sb3_incremental.growth.q_networks import transplant_q_networks
-from sb3_incremental.growth.record import GrowthRecord, describe_replay, record_growth
-from sb3_incremental.growth.samples import Samples, count_samples, imagined_samples
+from sb3_incremental.growth.record import GrowthRecord, describe_layers, describe_replay, record_growth
+from sb3_incremental.growth.samples import Samples, Summary, count_samples, grown_summary, imagined_samples, summarize
 from sb3_incremental.names import unknown
 from sb3_incremental.replay import as_replay
 from sb3_incremental.spaces import Observation, entries, from_entries, shape_of
@@ -40,6 +40,7 @@ SUPPORTED = (PPO, A2C, MaskablePPO, SAC, TD3, DQN, QRDQN)
 OLD_REPLAY = ("auto", "keep", "drop")
 
 
+@refusing()
 def expand(
     model: Model,
     env: GymEnv | str,
@@ -65,7 +66,9 @@ def expand(
         retired=retired,
     )
     if isinstance(model, DQN | QRDQN) and hasattr(model, "expand"):
-        return model.expand(env, net_arch=net_arch, old_replay=old_replay, **options)
+        if old_replay is not None:
+            options["old_replay"] = old_replay
+        return model.expand(env, net_arch=net_arch, **options)
     if not isinstance(model, SUPPORTED):
         supported = ", ".join(algorithm.__name__ for algorithm in SUPPORTED)
         raise GrowthError(f"Cannot grow a {type(model).__name__}. expand() takes our agents and {supported}.")
@@ -76,14 +79,16 @@ def expand(
     new_env = env_to_grow_to(env, normalization, model.verbose)
     growth = find_growth(_interface_of(model), read_interface(new_env), **options)
     _check_supported(model, growth)
-    samples = _samples(model, normalization)
+    summary = _summary_of(model)
+    samples = _stored_samples(model) or imagined_samples(
+        model.observation_space, normalization, summary, model._last_obs
+    )
     new = _untrained_copy(model, new_env, growth, checked_net_arch(net_arch), keeps_replay=old_replay != "drop")
     moved, notes = _transplant(model, new, growth, samples.observations)
-    if net_arch is not None:
-        notes["layers"] = f"{model.policy.net_arch} -> {new.policy.net_arch}"
+    notes |= describe_layers(model.policy, new.policy)
     if isinstance(model, OffPolicyAlgorithm):
         notes["replay"] = describe_replay(_count_transitions(model), _count_transitions(new))
-    record = record_growth(growth, model.num_timesteps, moved, samples.source, notes)
+    record = record_growth(growth, model.num_timesteps, moved, samples, notes)
     new.last_growth = _SavedAsText.of(record)  # type: ignore[attr-defined]
 
     if normalization is not None:
@@ -91,18 +96,22 @@ def expand(
     if model.seed is not None:
         new_env.seed(model.seed + model.num_timesteps)
         new.action_space.seed(model.seed + model.num_timesteps)
-    return remember_env(new)
+    return _remembering(new, grown_summary(summary, growth))
 
 
 def remember_env(model: Model) -> Model:
-    """Note the names and the stacking of a stock model's env in the model, as plain JSON that its zip will hold.
+    """Note the names, stacking and feature means of a stock model's env, as plain JSON that its zip will hold.
 
     A later ``expand`` of the loaded model can then match by name without the old env. ``expand`` does this itself.
     """
     if model.env is None:
         raise ValueError("This model has no env to remember. Load it with env=...")
+    return _remembering(model, _summary_of(model))
+
+
+def _remembering(model: Any, summary: Summary) -> Any:
     is_normalized = unwrap_vec_normalize(model.env) is not None
-    model.env_interface = read_interface(model.env).to_json() | {"is_normalized": is_normalized}  # type: ignore[attr-defined]
+    model.env_interface = read_interface(model.env).to_json() | {"is_normalized": is_normalized, "summary": summary}
     return model
 
 
@@ -155,17 +164,26 @@ def _count_transitions(model: Any) -> int:
     return 0 if model.replay_buffer is None else as_replay(model.replay_buffer).n_transitions
 
 
-def _samples(model: Any, normalization: Normalization | None) -> Samples:
+def _stored_samples(model: Any) -> Samples | None:
     count = count_samples(model.observation_space)
-    if isinstance(model, OffPolicyAlgorithm):
-        if _count_transitions(model):
-            raw = as_replay(model.replay_buffer).some_observations(count, "all")
-            return Samples(normalization.normalize(raw) if normalization else raw, "replay")
-    elif model.rollout_buffer.full:
+    if not isinstance(model, OffPolicyAlgorithm):
+        if not model.rollout_buffer.full:
+            return None
         return Samples(
             _spaced_out(model.rollout_buffer.observations, model.observation_space, count), "the last rollout"
         )
-    return imagined_samples(model.observation_space, normalization, model._last_obs)
+    if not _count_transitions(model):
+        return None
+    raw = as_replay(model.replay_buffer).some_observations(count)
+    normalization = Normalization.read(model.env)
+    return Samples(normalization.normalize(raw) if normalization else raw, "replay")
+
+
+def _summary_of(model: BaseAlgorithm) -> Summary:
+    samples = _stored_samples(model)
+    if samples is None:
+        return getattr(model, "env_interface", {}).get("summary", {})
+    return summarize(model.observation_space, samples.observations)
 
 
 def _spaced_out(observations: Observation, observation_space: spaces.Space, count: int) -> Observation:

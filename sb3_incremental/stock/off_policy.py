@@ -17,10 +17,10 @@ from stable_baselines3.common.vec_env import VecEnv
 from torch import nn
 
 from sb3_incremental.growth.change import Growth, GrowthError, SpaceChange
+from sb3_incremental.growth.extractors import move_extractor
 from sb3_incremental.growth.layers import NewRows
 from sb3_incremental.growth.placement import Placement, joined
 from sb3_incremental.growth.probes import Trial, evaluating
-from sb3_incremental.growth.readers import move_extractor
 from sb3_incremental.growth.surgery import Surgery
 from sb3_incremental.replay import as_replay
 from sb3_incremental.spaces import Observation, entries, from_entries
