@@ -210,6 +210,16 @@ def test_a_seed_repeats_a_game_and_a_reset_starts_a_new_one(render_mode):
         assert env.render().shape == (210, 160, 3)
 
 
+def test_an_agent_grows_to_the_full_action_set_on_another_path():
+    model = DAEDQN("CnnPolicy", make_atari_vec_env("Breakout", seed=0), buffer_size=50).learn(10)
+    env = from_config("BreakoutNoFrameskip-v4", {"env_wrapper": WRAPPER}, {"full_action_space": True, "mode": 0})
+    observation = env.reset()
+    values = model.q_values(observation)
+    model.expand(env)
+    # NOOP, FIRE, RIGHT and LEFT.
+    np.testing.assert_allclose(model.q_values(observation)[:, [0, 1, 3, 4]], values, atol=1e-6)
+
+
 def test_the_registered_env_reports_whole_games():
     env = DummyVecEnv([lambda: gym.make("IncrementalAtari-v0", game="Breakout", full_action_space=True)])
     env.env_method("set_stage", 3)

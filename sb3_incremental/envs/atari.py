@@ -27,7 +27,7 @@ N_LATER_GROUPS = 3
 V0_AND_V5_STICKINESS = 0.25
 GAME_ID = re.compile(r"(?:ALE/)?(?P<title>.*?)(?:NoFrameskip|Deterministic)?(?:-v(?P<version>[045]))?", re.IGNORECASE)
 
-EnvMaker = Callable[[], gym.Env]
+GameMaker = Callable[[], gym.Env]
 Wrap = Callable[[gym.Env], gym.Env]
 
 
@@ -42,17 +42,6 @@ def find_game(name: str) -> tuple[str, float]:
             is_sticky = parts["version"] in ("0", "5")
             return rom, V0_AND_V5_STICKINESS if is_sticky else 0.0
     raise unknown("Atari game", name, playable.values())
-
-
-def rules_of(game: str, full_action_space: bool, mode: int | None, difficulty: int | None) -> Rules:
-    rom, stickiness = find_game(game)
-    return Rules(
-        rom=rom,
-        repeat_action_probability=stickiness,
-        full_action_space=full_action_space,
-        mode=mode,
-        difficulty=difficulty,
-    )
 
 
 def for_evaluation(rules: Rules) -> Rules:
@@ -104,10 +93,10 @@ class AtariRecipe:
             emulator = self.wrap_emulator(emulator)
         return PythonConsole(emulator, self.rules)
 
-    def game_makers(self, n_envs: int, native: bool, monitor_dir: str | Path | None = None) -> list[EnvMaker]:
+    def game_makers(self, n_envs: int, native: bool, monitor_dir: str | Path | None = None) -> list[GameMaker]:
         """One for each parallel env. They log to ``0.monitor.csv`` and so on, as those of ``make_vec_env`` do."""
         check_counts(n_envs=n_envs)
-        makers: list[EnvMaker] = []
+        makers: list[GameMaker] = []
         for rank in range(n_envs):
             monitor_file = None if monitor_dir is None else str(Path(monitor_dir) / str(rank))
             makers.append(partial(self.make_game, native, monitor_file))
@@ -124,20 +113,28 @@ def _check_groups_fit(rom: str, env: gym.Env, groups: Sequence[Sequence[int]]) -
         )
 
 
-def incremental_recipe(
-    game: str = "Boxing",
-    group_seed: int = 0,
-    evaluation: bool = False,
-    render_mode: str | None = None,
-    full_action_space: bool = False,
-    mode: int | None = None,
-    difficulty: int | None = None,
+def recipe_of(
+    game: str,
+    groups: Sequence[Sequence[int]] | None,
+    *,
+    evaluation: bool,
+    render_mode: str | None,
+    full_action_space: bool,
+    mode: int | None,
+    difficulty: int | None,
 ) -> AtariRecipe:
-    """The recipe for these options of ``IncrementalAtari-v0``."""
-    rules = rules_of(game, full_action_space, mode, difficulty)
+    """The recipe for these arguments of :func:`make_atari_vec_env`."""
+    rom, stickiness = find_game(game)
+    rules = Rules(
+        rom=rom,
+        repeat_action_probability=stickiness,
+        full_action_space=full_action_space,
+        mode=mode,
+        difficulty=difficulty,
+    )
     if evaluation:
         rules = for_evaluation(rules)
-    return AtariRecipe(rules, action_groups(group_seed), render_mode)
+    return AtariRecipe(rules, groups, render_mode)
 
 
 class IncrementalAtariEnv(gym.Wrapper):
@@ -155,7 +152,15 @@ class IncrementalAtariEnv(gym.Wrapper):
         mode: int | None = None,
         difficulty: int | None = None,
     ) -> None:
-        recipe = incremental_recipe(game, group_seed, evaluation, render_mode, full_action_space, mode, difficulty)
+        recipe = recipe_of(
+            game,
+            action_groups(group_seed),
+            evaluation=evaluation,
+            render_mode=render_mode,
+            full_action_space=full_action_space,
+            mode=mode,
+            difficulty=difficulty,
+        )
         super().__init__(recipe.make_game())
 
 
@@ -183,10 +188,15 @@ def make_atari_vec_env(
     :param mode: ALE's variant of the game.
     :param difficulty: ALE's difficulty switch.
     """
-    rules = rules_of(game, full_action_space, mode, difficulty)
-    if evaluation:
-        rules = for_evaluation(rules)
-    recipe = AtariRecipe(rules, groups, render_mode)
+    recipe = recipe_of(
+        game,
+        groups,
+        evaluation=evaluation,
+        render_mode=render_mode,
+        full_action_space=full_action_space,
+        mode=mode,
+        difficulty=difficulty,
+    )
     native = recipe.can_run_natively()
     vec_env_class = NativeAtariVecEnv if native else AtariVecEnv
     env = vec_env_class(recipe.game_makers(n_envs, native), frame_stack)

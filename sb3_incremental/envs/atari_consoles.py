@@ -32,7 +32,9 @@ class NativeConsole(gym.Env):
     """
 
     def __init__(self, rules: Rules) -> None:
-        self._emulator = ale_py.ALEVectorInterface(
+        # ale-py's stubs ask for arrays, and leave out the defaults.
+        interface: Any = ale_py.ALEVectorInterface
+        self._emulator = interface(
             rom_path=roms.get_rom_path(rules.rom),
             num_envs=1,
             frame_skip=rules.frame_skip,

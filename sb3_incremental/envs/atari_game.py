@@ -95,8 +95,8 @@ class GameMonitor(Monitor):
 
     _length = 0
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        observation, info = self.env.reset(seed=seed, options=options)
+    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(**kwargs)
         if self.env.get_wrapper_attr("is_new_game")():
             self._length = 0
         return observation, info

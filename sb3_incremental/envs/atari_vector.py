@@ -12,6 +12,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from sb3_incremental.bounds import check_counts
 from sb3_incremental.envs.atari_consoles import NativeConsole, Step
+from sb3_incremental.spaces import shape_of
 
 FRAME_STACK = 4
 
@@ -21,7 +22,7 @@ class _StackedFrames(gym.Wrapper):
 
     def __init__(self, env: gym.Env, n_stack: int) -> None:
         super().__init__(env)
-        height, width, _ = env.observation_space.shape or ()
+        height, width, _ = shape_of(env.observation_space)
         self.observation_space = spaces.Box(0, 255, (n_stack, height, width), np.uint8)
         self._stack = np.zeros((n_stack, height, width), np.uint8)
 
@@ -62,6 +63,7 @@ class NativeAtariVecEnv(AtariVecEnv):
 
     def __init__(self, make_games: list[Callable[[], gym.Env]], n_stack: int) -> None:
         super().__init__(make_games, n_stack)
+        self._batch_shape = (self.num_envs, *shape_of(self.observation_space))
         self._n_actions = int(cast(spaces.Discrete, self.action_space).n)
         self._consoles = [cast(NativeConsole, env.unwrapped) for env in self.envs]
         self._checks = self.get_attr("check_unlocked") if self.has_attr("check_unlocked") else []
@@ -81,8 +83,8 @@ class NativeAtariVecEnv(AtariVecEnv):
         self._chosen = chosen
 
     def step_wait(self) -> VecEnvStepReturn:
-        """As ``DummyVecEnv``'s, less its buffers and its deep copy of the infos, which slow a step by a twentieth."""
-        observations = np.empty_like(self.buf_obs[None])
+        """As ``DummyVecEnv``'s, less its buffers and its deep copy of the infos."""
+        observations = np.empty(self._batch_shape, np.uint8)
         rewards = np.empty(self.num_envs, np.float32)
         dones = np.empty(self.num_envs, bool)
         infos = []

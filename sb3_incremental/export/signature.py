@@ -9,7 +9,7 @@ from gymnasium import spaces
 from sb3_incremental.agents import IncrementalAgent
 from sb3_incremental.growth.interface import Layout
 from sb3_incremental.masks import Masks
-from sb3_incremental.spaces import MASK_KEY, WHOLE, entries, env_actions, shape_of
+from sb3_incremental.spaces import MASK_KEY, WHOLE, count_actions, entries, env_actions, shape_of
 
 METADATA_FORMAT = 1
 
@@ -62,7 +62,7 @@ def signature_of(model: IncrementalAgent, masks: bool) -> Signature:
     if not masks:
         return Signature(observations, action)
     # As for MaskablePPO, a MultiDiscrete's mask lists the values of one component after another.
-    width = int(space.nvec.sum() if isinstance(space, spaces.MultiDiscrete) else space.n)
+    width = int(space.nvec.sum()) if isinstance(space, spaces.MultiDiscrete) else count_actions(space)
     mask = Input(_free_name(MASK_KEY, taken), (width,), np.dtype(bool))
     just_the_mask = spaces.Dict({MASK_KEY: spaces.MultiBinary(width)})
     return Signature(observations, action, mask, Masks(just_the_mask, space, model.learner.view.actions).places)
@@ -102,6 +102,6 @@ def metadata_of(model: IncrementalAgent, signature: Signature) -> dict[str, Any]
         "frame_stack": interface.frame_stack,
         "stack_axes": stack_axes,
         "action_names": None if interface.action_names is None else list(interface.action_names),
-        "action_start": np.asarray(space.start).tolist(),
+        "action_start": env_actions(space, np.array(0)).tolist(),
         "locked_actions": env_actions(space, locked).tolist(),
     }

@@ -15,19 +15,24 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_incremental.envs.atari import (
     AtariRecipe,
-    EnvMaker,
+    GameMaker,
     IncrementalAtariEnv,
+    action_groups,
     find_game,
     for_evaluation,
-    incremental_recipe,
+    recipe_of,
 )
 from sb3_incremental.envs.atari_consoles import INT32_MAX
 from sb3_incremental.envs.atari_rules import Rules
 from sb3_incremental.envs.atari_vector import NativeAtariVecEnv
 from sb3_incremental.names import unknown
+from sb3_incremental.zoo.expressions import value_of
+from sb3_incremental.zoo.keys import Config
 
 #: The options of ALE's env that :class:`Rules` has under the same name.
 EMULATOR_RULES = ("mode", "difficulty", "repeat_action_probability", "full_action_space")
+#: The options of ALE's env that the preprocessing depends on.
+FIXED_OPTIONS = {"obs_type": "rgb", "continuous": False, "sound_obs": False}
 #: The keys of a config that need the caller's vector wrappers.
 VECTOR_KEYS = ("normalize", "vec_env_wrapper")
 
@@ -39,14 +44,14 @@ def is_atari(env_id: str) -> bool:
 
 def atari_env(
     env_id: str,
-    config: dict[str, Any],
+    config: Config,
     env_kwargs: dict[str, Any],
     *,
     n_envs: int,
     seed: int | None,
     evaluation: bool,
     monitor_dir: str | Path | None = None,
-    vectorize: Callable[[list[EnvMaker]], VecEnv],
+    vectorize: Callable[[list[GameMaker]], VecEnv],
 ) -> VecEnv | None:
     """The env for Incremental Atari, or for an ALE id under ``AtariWrapper``. It is None for any other config.
 
@@ -66,7 +71,7 @@ def atari_env(
     return env
 
 
-def read_recipe(env_id: str, config: dict[str, Any], env_kwargs: dict[str, Any]) -> AtariRecipe | None:
+def read_recipe(env_id: str, config: Config, env_kwargs: dict[str, Any]) -> AtariRecipe | None:
     """None unless this package preprocesses the env. Settings that contradict each other are refused."""
     spec = gym.spec(env_id)
     creator = _creator(spec) if is_atari(env_id) else None
@@ -78,21 +83,21 @@ def read_recipe(env_id: str, config: dict[str, Any], env_kwargs: dict[str, Any])
     given = _own_options(env_kwargs)
     wrapper_kwargs = dict(wrapper_kwargs or {})
     if creator is IncrementalAtariEnv:
-        recipe = incremental_recipe(**spec.kwargs | given)
+        options = _with_defaults(IncrementalAtariEnv, spec.kwargs | given)
+        groups = action_groups(options.pop("group_seed"))
+        recipe = recipe_of(groups=groups, **options)
         # The id is preprocessed already, so every other wrapper goes outside.
         outer = inner + outer
         inner = []
     else:
-        recipe = _ale_recipe(spec.kwargs | given)
+        recipe = _ale_recipe(_with_defaults(ale_py.AtariEnv, spec.kwargs | given))
         wrapper_kwargs["frame_skip"] = _frame_skip(spec, given, wrapper_kwargs)
-    monitor_kwargs = config.get("monitor_kwargs") or {}
     return replace(
         recipe,
         rules=_with_wrapper_kwargs(recipe.rules, wrapper_kwargs, given),
         wrap_emulator=get_wrapper_class({"env_wrapper": inner or None}),
         wrap_game=get_wrapper_class({"env_wrapper": outer or None}),
-        # The zoo's configs may hold this as Python source.
-        monitor_kwargs=eval(monitor_kwargs) if isinstance(monitor_kwargs, str) else monitor_kwargs,
+        monitor_kwargs=value_of(config, "monitor_kwargs") or {},
     )
 
 
@@ -123,13 +128,16 @@ def _split_at_atari_wrapper(entries: Any) -> tuple[list[Any], dict[str, Any] | N
     return entries, None, []
 
 
-def _ale_recipe(options: dict[str, Any]) -> AtariRecipe:
-    defaults = {name: one.default for name, one in inspect.signature(ale_py.AtariEnv).parameters.items()}
+def _with_defaults(env_class: type[gym.Env], options: dict[str, Any]) -> dict[str, Any]:
+    defaults = {name: one.default for name, one in inspect.signature(env_class).parameters.items()}
     for name in options.keys() - defaults.keys():
-        raise unknown("option of ALE", name, defaults)
-    options = defaults | options
-    for name in ("obs_type", "continuous", "sound_obs"):
-        if options[name] != defaults[name]:
+        raise unknown("option of the env", name, defaults)
+    return defaults | options
+
+
+def _ale_recipe(options: dict[str, Any]) -> AtariRecipe:
+    for name, needed in FIXED_OPTIONS.items():
+        if options[name] != needed:
             raise ValueError(f"AtariWrapper cannot take {name}={options[name]!r}. Remove one of the two.")
     rules = Rules(
         rom=find_game(options["game"])[0],
