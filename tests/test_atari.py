@@ -23,7 +23,7 @@ BOTH_CONSOLES = pytest.mark.parametrize("native", [True, False], ids=["native", 
 
 
 def stacked(makers, n_stack=4):
-    return VecTransposeImage(VecFrameStack(DummyVecEnv(makers), n_stack))
+    return VecFrameStack(DummyVecEnv(makers), n_stack)
 
 
 def from_config(env_id, config, env_kwargs=(), **options):
@@ -131,7 +131,7 @@ def test_a_game_runs_as_under_sb3s_wrappers(game):
 def test_both_consoles_play_the_same_game(rules):
     recipe = AtariRecipe(rules)
     native = NativeAtariVecEnv(recipe.game_makers(1, native=True), 2)
-    python = stacked(recipe.game_makers(1, native=False), 2)
+    python = VecTransposeImage(stacked(recipe.game_makers(1, native=False), 2))
     assert native.env_method("get_action_meanings") == python.env_method("get_action_meanings")
     games = [play_a_game(env) for env in (native, python)]
     for _, steps in games:
@@ -287,6 +287,7 @@ def test_other_configs_are_left_to_the_caller():
 def test_every_path_logs_whole_games_in_agent_steps(config, env_kwargs, native, tmp_path):
     env = from_config("ALE/Breakout-v5", config, env_kwargs, monitor_dir=tmp_path)
     assert isinstance(env, NativeAtariVecEnv) == native
+    assert env.observation_space.shape == (4, 84, 84)
     steps = play_a_game(env)[1]
     assert steps[1][3]["episode_frame_number"] - steps[0][3]["episode_frame_number"] == 4
     assert sum(step[2] for step in steps) == 5

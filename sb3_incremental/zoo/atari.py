@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,8 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from rl_zoo3.utils import get_class_by_name, get_wrapper_class
 from stable_baselines3.common.atari_wrappers import AtariWrapper
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.preprocessing import is_image_space, is_image_space_channels_first
+from stable_baselines3.common.vec_env import VecEnv, VecTransposeImage
 
 from sb3_incremental.envs.atari import (
     AtariRecipe,
@@ -66,9 +68,22 @@ def atari_env(
         recipe = replace(recipe, rules=for_evaluation(recipe.rules))
     native = recipe.can_run_natively() and not any(config.get(key) for key in VECTOR_KEYS)
     makers = recipe.game_makers(n_envs, native, monitor_dir)
-    env = NativeAtariVecEnv(makers, config.get("frame_stack") or 1) if native else vectorize(makers)
+    if native:
+        env: VecEnv = NativeAtariVecEnv(makers, config.get("frame_stack") or 1)
+    else:
+        env = vectorize([partial(_channels_first, make_game) for make_game in makers])
     env.seed(seed)
     return env
+
+
+def _channels_first(make_game: GameMaker) -> gym.Env:
+    """As on the native env, so that a model records the same layout, and is exported with it, on either path."""
+    game = make_game()
+    space = game.observation_space
+    if not isinstance(space, gym.spaces.Box) or not is_image_space(space) or is_image_space_channels_first(space):
+        return game
+    transposed_space = VecTransposeImage.transpose_space(space)
+    return gym.wrappers.TransformObservation(game, VecTransposeImage.transpose_image, transposed_space)
 
 
 def read_recipe(env_id: str, config: Config, env_kwargs: dict[str, Any]) -> AtariRecipe | None:
