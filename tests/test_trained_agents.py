@@ -65,6 +65,7 @@ def test_without_a_config_a_grown_agent_keeps_its_own_settings(capsys):
 
 def test_four_releases_are_followed_by_name_and_a_dry_run_leaves_nothing(capsys):
     train_first(flags=["--env-kwargs", "named:true"])
+    assert "use --renamed or --retired" in refusal("train", "-i", zip_of(1), "--expand", "--env-kwargs", "features:bc")
     releases = [
         (["features:abc", "actions:xyzw"], []),
         (["features:cba", "actions:wzyx"], []),

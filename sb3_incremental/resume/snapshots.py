@@ -9,7 +9,7 @@ import gymnasium as gym
 from stable_baselines3.common.monitor import Monitor, ResultsWriter
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize
 
-from sb3_incremental.envs.stages import envs_have, vec_layers
+from sb3_incremental.growth.vec_envs import envs_have, vec_layers
 
 #: The attributes in which SB3's vector wrappers keep their state.
 WRAPPER_STATE = {

@@ -61,7 +61,7 @@ def _flags_for_files(trained: SavedAgent) -> list[str]:
         flags += ["--replay-buffer", str(trained.replay_file.resolve())]
     if trained.statistics_file is not None:
         flags += ["--vecnormalize", str(trained.statistics_file.resolve())]
-    if not trained._truncates:
+    if not trained.truncate_last_trajectory:
         flags += ["--truncate-last-trajectory", "false"]
     return flags
 

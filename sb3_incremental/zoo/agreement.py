@@ -119,7 +119,7 @@ def _agreed_normalize(config: Config, model: BaseAlgorithm) -> dict[str, Any] | 
                 f"The config's normalize has {name}={wanted[name]!r}, but the trained agent has learned with "
                 f"{own[name]!r}. Leave {name} out, or train a new agent."
             )
-    agreed = own | wanted
+    agreed: dict[str, Any] = own | wanted
     keys = agreed.get("norm_obs_keys") or list(normalization.observations)
     if keys and ("norm_obs_keys" in agreed or set(keys) != entries(model.observation_space).keys()):
         renamed = config.get("renamed") or {}

@@ -24,7 +24,7 @@ from sb3_incremental.names import unknown
 from sb3_incremental.zoo.algorithms import ALL_ALGORITHMS
 from sb3_incremental.zoo.arguments import NOISES, SCHEDULE_KEYS, policy_class
 from sb3_incremental.zoo.expressions import value_of
-from sb3_incremental.zoo.keys import EXPAND_KEYS, GROWTH_KEYS, NOISE_KEYS, SET_BY_FLAGS, ZOO_KEYS, Config
+from sb3_incremental.zoo.keys import EXPAND_KEYS, GROWTH_KEYS, NOISE_KEYS, SET_BY_FLAGS, ZOO_KEYS, Config, flag
 from sb3_incremental.zoo.registry import env_creator
 from sb3_incremental.zoo.signatures import check_keywords, check_names, parameters_of
 
@@ -78,7 +78,7 @@ def check_env_kwargs(env_id: str, env_kwargs: dict[str, Any]) -> None:
 def _check_keys(algo: str, config: Config) -> None:
     for key in SET_BY_FLAGS:
         if key in config:
-            raise ValueError(f"{key} is no hyperparameter. Give it as a flag: --{key.replace('_', '-')}.")
+            raise ValueError(f"{key} is no hyperparameter. Give it as a flag: {flag(key)}.")
     check_names(f"hyperparameter of {algo}", config, known_keys(algo))
 
 

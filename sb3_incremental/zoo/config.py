@@ -11,8 +11,7 @@ import rl_zoo3
 import yaml
 
 from sb3_incremental.names import unknown
-from sb3_incremental.zoo.algorithms import ALGORITHMS, ALL_ALGORITHMS, family_of
-from sb3_incremental.zoo.arguments import agent_arguments
+from sb3_incremental.zoo.algorithms import ALGORITHMS, family_of
 from sb3_incremental.zoo.atari import is_atari, read_recipe
 from sb3_incremental.zoo.checks import check_env_kwargs, checked, known_keys
 from sb3_incremental.zoo.keys import GROWTH_KEYS, STARTING_KEYS, Config, growth_steps
@@ -149,11 +148,3 @@ def _inherited(algo: str, env_id: str, trained: SavedAgent) -> Config:
         if trained.flags.get("env_kwargs"):
             config["env_kwargs"] = trained.flags["env_kwargs"]
     return {key: value for key, value in config.items() if key in known_keys(algo) - outdated}
-
-
-def as_arguments(hyperparams: Config) -> dict[str, Any]:
-    return (
-        hyperparams
-        | agent_arguments(ALL_ALGORITHMS["incremental_dqn"], hyperparams)
-        | {key: hyperparams[key] for key in hyperparams if key == "policy"}
-    )

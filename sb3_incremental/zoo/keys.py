@@ -31,6 +31,10 @@ STARTING_KEYS = (*CHANGE_KEYS, "net_arch", "policy", "policy_kwargs", "first_sta
 SET_BY_FLAGS = ("env", "seed", "verbose", "device", "tensorboard_log", "_init_setup_model")
 
 
+def flag(key: str) -> str:
+    return "--" + key.replace("_", "-")
+
+
 def growth_steps(config: Config, first_step: int) -> list[int]:
     """The config's ``expand_at``, with each share of the run turned into a step."""
     steps = []

@@ -10,13 +10,14 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_incremental.agents import IncrementalAgent
+from sb3_incremental.growth.change import GrowthError
 from sb3_incremental.growth.interface import read_interface
 from sb3_incremental.stock import expand, remember_env
 from sb3_incremental.zoo.agreement import agreed_config, has_other_layers, interface_of, normalization_of
 from sb3_incremental.zoo.algorithms import ALL_ALGORITHMS
 from sb3_incremental.zoo.arguments import action_noise, agent_arguments, arguments_of, suitable_policy
 from sb3_incremental.zoo.envs import EnvMaker
-from sb3_incremental.zoo.keys import CHANGE_KEYS, EXPAND_KEYS, Config
+from sb3_incremental.zoo.keys import CHANGE_KEYS, EXPAND_KEYS, Config, flag
 from sb3_incremental.zoo.signatures import check_names, parameters_of
 from sb3_incremental.zoo.trained import SavedAgent
 
@@ -114,9 +115,13 @@ class TrainedStart:
             options["net_arch"] = None
         if self._saved is not None and options["old_replay"] != "drop":
             self._saved.load_replay(self._model)
-        if isinstance(self._model, IncrementalAgent):
-            return self._model.expand(env, **{key: value for key, value in options.items() if value is not None})
-        return expand(self._model, env, **options)
+        try:
+            return expand(self._model, env, **options)
+        except GrowthError as error:
+            flags = [flag(key) for key in EXPAND_KEYS if f"{key}=" in str(error)]
+            if flags:
+                raise GrowthError(f"{error} On the command line, use {' or '.join(flags)}.") from error
+            raise
 
     def _continued(self, env: VecEnv) -> BaseAlgorithm:
         _check_same_env(self._model, env)

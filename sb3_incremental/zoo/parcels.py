@@ -29,8 +29,8 @@ class AgentParcel:
     def __init__(self, saved: SavedAgent, remote: bool) -> None:
         self._files: dict[str, bytes] = {}
         self._replay_file: Path | None = None
-        self._truncates = saved._truncates
-        digests: dict[str, object] = {"truncates": saved._truncates}
+        self.truncate_last_trajectory = saved.truncate_last_trajectory
+        digests: dict[str, object] = {"truncates": saved.truncate_last_trajectory}
         for name, path in files_of(saved).items():
             if name == REPLAY_FILE and not remote:
                 self._replay_file = path.resolve()
@@ -52,7 +52,9 @@ class AgentParcel:
                 path = Path(folder, name)
                 path.parent.mkdir(exist_ok=True)
                 path.write_bytes(content)
-            yield SavedAgent(Path(folder, "model.zip"), self._replay_file, truncate_last_trajectory=self._truncates)
+            yield SavedAgent(
+                Path(folder, "model.zip"), self._replay_file, truncate_last_trajectory=self.truncate_last_trajectory
+            )
 
 
 class EnvParcel:

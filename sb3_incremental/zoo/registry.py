@@ -29,7 +29,7 @@ def find_env(env_id: str) -> EnvSpec:
     return gym.spec(env_id)
 
 
-def env_creator(env_id: str) -> Callable[..., gym.Env]:
+def env_creator(env_id: str) -> Callable[..., Any]:
     entry_point: Any = find_env(env_id).entry_point
     return load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from sb3_incremental.resume.checkpoints import latest_checkpoint
 from sb3_incremental.zoo.folders import RunFolder, as_plain_data, file_name, numbered_folders
-from sb3_incremental.zoo.keys import EXPAND_KEYS, Config
-from sb3_incremental.zoo.train_options import TrainOptions, flag
+from sb3_incremental.zoo.keys import EXPAND_KEYS, Config, flag
+from sb3_incremental.zoo.train_options import TrainOptions
 
 #: These concern the machine or the reports, so they may change when a run resumes.
 FREE_FLAGS = (

@@ -14,11 +14,12 @@ from sb3_incremental.zoo.algorithms import ALL_ALGORITHMS, algorithm_name
 from sb3_incremental.zoo.checks import check_env_kwargs
 from sb3_incremental.zoo.folders import RunFolder, lock_folder
 from sb3_incremental.zoo.job import Job, run_of
+from sb3_incremental.zoo.keys import flag
 from sb3_incremental.zoo.registry import find_env, import_packages
 from sb3_incremental.zoo.resuming import check_same_run, named_run, resumed_options, run_of_command
 from sb3_incremental.zoo.run import Run
 from sb3_incremental.zoo.summary import read_summary
-from sb3_incremental.zoo.train_options import TrainOptions, check_combination, flag, train_parser
+from sb3_incremental.zoo.train_options import TrainOptions, check_combination, train_parser
 
 
 def main(arguments: list[str]) -> None:

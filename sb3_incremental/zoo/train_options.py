@@ -19,7 +19,7 @@ from sb3_incremental.zoo.flags import (
     growth_overrides,
     whole,
 )
-from sb3_incremental.zoo.keys import Config
+from sb3_incremental.zoo.keys import Config, flag
 from sb3_incremental.zoo.storage import trial_config
 from sb3_incremental.zoo.trained import SavedAgent
 
@@ -154,10 +154,6 @@ class TrainOptions:
             overrides = trial_config(str(self.storage), str(self.study_name), self.trial_id) | overrides
         env_kwargs = self.env_kwargs or {}
         return load_hyperparameters(self.algo, self.env, self.conf_file, overrides, env_kwargs, self.saved_agent())
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
 
 
 def check_combination(typed: dict[str, Any]) -> None:

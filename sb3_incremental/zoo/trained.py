@@ -53,7 +53,7 @@ class SavedAgent:
         self.path = Path(path)
         if not self.path.is_file():
             self.path = _zip_meant_by(self.path)
-        self._truncates = truncate_last_trajectory
+        self.truncate_last_trajectory = truncate_last_trajectory
         self._data = _read_data(self.path)
         folder = self.path.resolve().parent
         #: The run that saved it. None for a zip on its own.
@@ -139,7 +139,7 @@ class SavedAgent:
 
     def load_replay(self, model: BaseAlgorithm) -> None:
         if self.replay_file is not None and isinstance(model, OffPolicyAlgorithm):
-            model.load_replay_buffer(self.replay_file, self._truncates)
+            model.load_replay_buffer(self.replay_file, self.truncate_last_trajectory)
 
     def _stand_in(self, agent: type[BaseAlgorithm]) -> VecEnv | None:
         if self.statistics_file is not None:
