@@ -1,11 +1,19 @@
+from types import SimpleNamespace
+
 import pytest
 import torch as th
 from hypothesis import given
 from hypothesis import strategies as st
 from sb3_contrib.common.utils import quantile_huber_loss
 
-from sb3_incremental.learning.categorical import categorical_cross_entropy, project_distribution
+from sb3_incremental.learning.categorical import (
+    UNSEEN_LOGIT,
+    categorical_cross_entropy,
+    move_atoms,
+    project_distribution,
+)
 from sb3_incremental.learning.quantile import quantile_huber
+from sb3_incremental.learning.targets import advantage_rewards, best_next, bootstrapped, weighted_mean
 from sb3_incremental.networks.heads import make_head
 from sb3_incremental.networks.noisy import NoisyLinear
 
@@ -71,3 +79,43 @@ def test_dueling_head_by_hand():
         head[0].value[0].bias.fill_(10)
         head[0].advantage[0].bias.copy_(th.tensor([1.0, 2.0, 6.0]))
     assert head(th.zeros(1, 1))[0].tolist() == pytest.approx([8, 9, 13])
+
+
+def test_the_best_next_action_by_hand():
+    target, online = th.tensor([[1.0, 5.0, 3.0]]), th.tensor([[9.0, 0.0, 7.0]])
+    assert best_next(target, target).item() == 5
+    assert best_next(target, online).item() == 1
+    assert best_next(target, online, th.tensor([[False, True, True]])).item() == 3
+
+
+def test_bootstrapped_values_and_quantiles_by_hand():
+    rewards, discounts = th.tensor([1.0, 2.0]), th.tensor([0.5, 0.0])
+    assert bootstrapped(rewards, discounts, th.tensor([4.0, 9.0])).tolist() == [3, 2]
+    assert bootstrapped(rewards, discounts, th.tensor([[2.0, 6.0], [9.0, 9.0]])).tolist() == [[2, 4], [2, 2]]
+
+
+def test_advantage_learning_by_hand():
+    values = th.tensor([[1.0, 5.0], [1.0, 5.0]])
+    assert advantage_rewards(th.tensor([1.0, 1.0]), values, th.tensor([0, 1]), 0.5).tolist() == [-1, 1]
+
+
+def test_weighted_mean_by_hand():
+    assert weighted_mean(th.tensor([2.0, 6.0]), None).item() == 4
+    assert weighted_mean(th.tensor([2.0, 6.0]), th.tensor([1.0, 0.5])).item() == 2.5
+
+
+@pytest.mark.parametrize("dueling", [False, True])
+def test_wider_atoms_keep_a_distribution_where_it_was(dueling):
+    head = make_head(1, 2, [], per_action=5, dueling=dueling)
+    network = SimpleNamespace(q_net=head, support=th.linspace(0, 4, 5))
+    logits = th.tensor([0.0, 1.0, 2.0, 3.0, 4.0])
+    with th.no_grad():
+        for parameter in head.parameters():
+            parameter.zero_()
+        if dueling:
+            head[0].value[0].bias.copy_(logits)
+        else:
+            head[0].bias.copy_(logits.repeat_interleave(2))
+    move_atoms(network, 0, 8, th.optim.Adam(head.parameters()))
+    assert network.support.tolist() == [0, 2, 4, 6, 8]
+    assert head(th.zeros(1, 1)).view(5, 2)[:, 1].tolist() == [0, 2, 4, 4 + UNSEEN_LOGIT, 4 + UNSEEN_LOGIT]
