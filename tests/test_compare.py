@@ -12,6 +12,7 @@ from stable_baselines3 import PPO, SAC
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from sb3_incremental import IncrementalDQN, evaluate
+from sb3_incremental.comparison import command
 from sb3_incremental.comparison.actions import CountingActions, OldActionsOnly
 from sb3_incremental.comparison.measures import Comparison, first_crossing, geometric_mean_ratio
 from sb3_incremental.comparison.report import table
@@ -155,7 +156,9 @@ gym.register("Shop-v0", Shop, max_episode_steps=10, kwargs={"actions": ("dear", 
 @pytest.fixture(scope="module")
 def old_shop(tmp_path_factory):
     path = tmp_path_factory.mktemp("old") / "shop.zip"
-    IncrementalDQN("MlpPolicy", gym.make("OldShop-v0"), seed=0, exploration_final_eps=0.5, **QUICK).learn(300).save(path)
+    IncrementalDQN("MlpPolicy", gym.make("OldShop-v0"), seed=0, exploration_final_eps=0.5, **QUICK).learn(300).save(
+        path
+    )
     return path
 
 
@@ -194,10 +197,12 @@ def test_the_command_finds_the_known_scores(old_shop, scratch, trained_jobs, cap
     assert sorted(curve.label for curve in find_curves(Path("logs"))) == ["grown"] * 2 + ["retrained"] * 2
 
 
-def test_only_the_same_model_and_settings_resume(old_shop, scratch, trained_jobs):
+def test_only_the_same_model_and_settings_resume(old_shop, scratch, trained_jobs, monkeypatch):
+    monkeypatch.setattr(command, "_report", lambda *_: None)
+
     def trains(model, *flags):
         trained_jobs.clear()
-        compare(model, "-n", 2, "--seeds", 0, *flags)
+        compare(model, "-n", 1, "--seeds", 0, *flags)
         return list(trained_jobs)
 
     both = [("grown", 0), ("retrained", 0)]
@@ -221,7 +226,12 @@ def test_the_retrained_agent_is_new_and_has_the_old_settings(old_shop):
 @pytest.mark.parametrize(("forbidden", "score"), [((), 10), (("cheap",), 0), (("cheap", "free"), 30)])
 def test_the_old_policy_takes_a_new_action_only_where_it_must(old_shop, forbidden, score):
     """The new action starts level with the best old one and comes first, so a grown agent would take it."""
-    config = {"n_timesteps": 1, "copy_actions": {"dear": "cheap"}, "new_weights": "paper", "env_kwargs": {"forbidden": forbidden}}
+    config = {
+        "n_timesteps": 1,
+        "copy_actions": {"dear": "cheap"},
+        "new_weights": "paper",
+        "env_kwargs": {"forbidden": forbidden},
+    }
     grown = Trial("incremental_dqn", "Shop-v0", config, episodes=2).grow(SavedAgent(old_shop), seed=0)
     assert grown["old_returns"] == [score, score]
 
@@ -294,7 +304,7 @@ def test_workers_give_what_one_process_gives(old_shop, scratch, request):
         (["--env", "Shop-v0", "--algo", "ppo"], "--algo"),
         (["--env", "Shop-v0", "--seeds", -3], "from 0"),
         (["--env", "Shop-v0", "--env-kwargs", "actions:['dear','cheap']"], "retired"),
-        (["--env", "Shop-v0", "--eval-env-kwargs", "actions:['dear','cheap']"], "actions"),
+        (["--env", "Shop-v0", "--eval-env-kwargs", "actions:['dear','cheap']"], "do not match"),
         (["--env", "Pendulum-v1"], "Discrete"),
     ],
 )

@@ -19,7 +19,6 @@ from sb3_incremental.zoo.algorithms import ALGORITHMS
 from sb3_incremental.zoo.flags import StoreKeywords
 from sb3_incremental.zoo.folders import REPLAY_FILE
 from sb3_incremental.zoo.keys import Config
-from sb3_incremental.zoo.run import build_run
 from sb3_incremental.zoo.trained import SavedAgent
 
 SEEDS = range(100, 110)
@@ -89,7 +88,8 @@ def run(
 ) -> Job:
     """Each seed that grows has an old agent of its own, which goes through files as a user's would."""
     episodes = TASKS[task].episodes
-    trial = Trial(algo, TASKS[task].env, hyperparams | {"env_kwargs": {"release": 2}}, episodes, n_eval_envs=1)
+    n_eval_envs = 1 if TASKS[task].is_slow else episodes
+    trial = Trial(algo, TASKS[task].env, hyperparams | {"env_kwargs": {"release": 2}}, episodes, n_eval_envs)
     if method != GROWN:
         return trial.retrain(None, seed)
     old_config = hyperparams | {"env_kwargs": {"release": 1}, "n_timesteps": old_steps}
@@ -99,7 +99,7 @@ def run(
 
 
 def _train_old_agent(trial: Trial, seed: int, folder: Path, saves_replay: bool) -> SavedAgent:
-    with build_run(trial.algo, trial.env, trial.config, seed) as old:
+    with trial.build(seed, None, "retrain") as old:
         old.learn()
         old.model.save(folder / "old.zip")
         if saves_replay and isinstance(old.model, OffPolicyAlgorithm):
