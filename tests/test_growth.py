@@ -84,7 +84,8 @@ def scramble(model, seed, shift):
 )
 def test_old_values_stay_and_new_ones_are_no_higher(agent, case, seed, dueling, shift, order):
     old_space, new_space, observation_map, as_old = CASES[case]
-    model = small(agent, Noise(old_space), dueling=dueling).learn(14)
+    value_range = {"v_min": -10, "v_max": 10} if agent is DAERainbow else {}
+    model = small(agent, Noise(old_space), dueling=dueling, **value_range).learn(14)
     scramble(model, seed, shift)
     observations, old_actions = samples(new_space), list(order[:3])
     before = both_values(model, as_old(observations))

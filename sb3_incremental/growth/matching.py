@@ -165,6 +165,8 @@ def _match_entry(
     else:
         _check_names_are_not_needed("feature_names", "observation_map", old, new, before == after)
         frame = _unmoved(name, "observation_map", before, after, old_shape, new_shape)
+    if index is None or len(index) != math.prod(old_shape):
+        _check_only_channels_change(name, before, old_shape, new_shape)
     if len(new_frames) < len(old_frames):
         raise GrowthError(
             f"The new env stacks {len(new_frames)} frames against {len(old_frames)}. "
@@ -247,11 +249,21 @@ def _along(name: str, argument: str, old: Shape, new: Shape, placed: Mapping[int
         if axis not in placed and new_size < old_size:
             raise _smaller(name, argument, f"shape {old}", f"shape {new}")
         axes.append(placed.get(axis, Placement(np.arange(old_size), new_size)))
-    if len(old) == 3 and argument == "observation_map":
-        may_have_channels_last = old[0] == old[1] or old[2] <= old[0]
-        if old[1:] != new[1:] and not (may_have_channels_last and old[:2] == new[:2]):
-            raise GrowthError(f"Cannot grow {name} from shape {old} to {new}. An image gains only channels.")
     return grid(axes)
+
+
+def _check_only_channels_change(name: str, space: spaces.Space, old: Shape, new: Shape) -> None:
+    """A picture of another size is more likely rescaled than extended, so its pixels cannot be matched."""
+    # Under gymnasium's frame stack, a table looks like a picture with one channel.
+    is_table = old[:1] == new[:1] == (1,) and not is_image_space(space)
+    if len(old) != 3 or is_table or old[1:] == new[1:]:
+        return
+    may_have_channels_last = old[0] == old[1] or old[2] <= old[0]
+    if not (may_have_channels_last and old[:2] == new[:2]):
+        raise GrowthError(
+            f"Cannot grow {name} from shape {old} to {new}. An image gains only channels, "
+            "unless observation_map has an index for each element."
+        )
 
 
 def _smaller(name: str, argument: str, old: object, new: object) -> GrowthError:
