@@ -209,8 +209,10 @@ def test_each_command_resumes_its_own_run(unique):
     run(*flags, "--seed", 1)
     assert progress() == {"Gauges-v0_1": (1, 48), "Gauges-v0_2": (2, 24), "Gauges-v0_3": (1, 24)}
     stop(*short("gamma: 0.6"), *unique, "--resume", "--seed", 2)
-    run("train", "--env", "Gauges-v0", "--resume")
-    assert (progress()["Gauges-v0_2"], progress()["Gauges-v0_4"]) == ((2, 24), (2, 48))
+    # A command that leaves settings out takes the latest stopped run that fits, and then stays with it.
+    for _ in range(2):
+        run("train", "--env", "Gauges-v0", "--seed", 2, "--resume")
+    assert (progress()["Gauges-v0_2"], progress()["Gauges-v0_4"], len(progress())) == ((2, 24), (2, 48), 4)
 
 
 def test_a_named_run_refuses_other_settings_and_logs_to_its_own_tensorboard_folder():

@@ -118,6 +118,14 @@ def claim_folder(parent: Path, name: str, unique: bool = False) -> Path:
             return folder
 
 
+def is_locked(folder: Path) -> bool:
+    try:
+        lock_folder(folder).release()
+    except ValueError:
+        return True
+    return False
+
+
 def lock_folder(folder: Path) -> BaseFileLock:
     """Held until it is released, or until the process ends in any way."""
     lock = FileLock(folder / ".lock")

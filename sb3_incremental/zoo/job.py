@@ -104,7 +104,8 @@ class Job:
         return job
 
     @classmethod
-    def resume(cls, options: TrainOptions, folder: RunFolder) -> "Job":
+    def resume(cls, options: TrainOptions, folder: RunFolder, resumed_with: dict[str, Any]) -> "Job":
+        """:param resumed_with: The settings of the command that resumes, so that it can find the run again."""
         with ExitStack() as held:
             held.callback(lock_folder(folder.path).release)
             checkpoint = Checkpoint(folder.path)
@@ -118,6 +119,7 @@ class Job:
             model = checkpoint.load_model(agent, env, options.device, options.verbose)
             run = Run(options.algo, envs, model, flags["first_step"], flags.get("grew_from"), reports_stages=True)
             held.enter_context(run)
+            flags["resumed_with"] = resumed_with
             flags["save_replay_buffer"] = options.save_replay_buffer
             job = cls(options, run, folder, flags, checkpoint)
             job._to_close.enter_context(held.pop_all())

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from sb3_incremental.resume.checkpoints import latest_checkpoint
-from sb3_incremental.zoo.folders import RunFolder, as_plain_data, file_name, numbered_folders
+from sb3_incremental.zoo.folders import RunFolder, as_plain_data, file_name, is_locked, numbered_folders
 from sb3_incremental.zoo.keys import EXPAND_KEYS, Config, flag
 from sb3_incremental.zoo.train_options import TrainOptions
 
@@ -57,40 +57,54 @@ def named_run(path: str) -> RunFolder:
 
 def check_same_run(folder: RunFolder, typed: dict[str, Any]) -> None:
     """Refuse a typed flag that the run would not obey."""
-    saved = TrainOptions.of(folder.read_flags())
-    merged = dict(typed)
-    for name in ("hyperparams", "env_kwargs"):
-        merged[name] = (getattr(saved, name) or {}) | typed.get(name, {})
-    differences = _differences(folder, replace(saved, **merged), typed)
-    if differences:
+    contradictions = _contradictions(folder, typed)
+    if contradictions:
         raise ValueError(
-            f"{folder.path} has {'; '.join(differences)}. A run keeps its settings when it resumes, so leave that out, "
-            "or start a new run from its model with -i."
+            f"{folder.path} has {'; '.join(contradictions)}. A run keeps its settings when it resumes, "
+            "so leave that out, or start a new run from its model with -i."
         )
 
 
 def run_of_command(options: TrainOptions, typed: dict[str, Any]) -> RunFolder | None:
-    """The latest run that this same command has started.
+    """The latest run that this same command has started or resumed.
 
-    A command that gives only the algorithm and the env also takes their latest run, if that can be resumed.
+    Failing that, it is the latest stopped run that the command does not contradict.
     """
     numbered = numbered_folders(Path(options.log_folder, options.algo), file_name(options.env))
     folders = [folder for _, path in reversed(numbered) if (folder := RunFolder.at(path))]
-    has_settings = any(name in typed for name in (*DEFINING_FLAGS, *CONFIG_FLAGS) if name not in ("algo", "env"))
-    if folders and not has_settings and latest_checkpoint(folders[0].path):
-        return folders[0]
     for folder in folders:
         if not _differences(folder, options, typed):
             return folder
-    if folders and latest_checkpoint(folders[0].path):
-        differences = "; ".join(_differences(folders[0], options, typed))
-        print(f"Starting a new run, since {folders[0].path} has {differences}.")
+        if folder.read_flags().get("resumed_with") == typed_settings(typed) and not _contradictions(folder, typed):
+            return folder
+    stopped = [folder for folder in folders if latest_checkpoint(folder.path) and not is_locked(folder.path)]
+    for folder in stopped:
+        if not _contradictions(folder, typed):
+            return folder
+    if stopped:
+        print(f"Starting a new run, since {stopped[0].path} has {'; '.join(_contradictions(stopped[0], typed))}.")
     return None
+
+
+def typed_settings(typed: dict[str, Any]) -> dict[str, Any]:
+    """The typed flags that say which run is meant, as a run's ``args.yml`` can keep them."""
+    return as_plain_data({name: typed[name] for name in (*DEFINING_FLAGS, *CONFIG_FLAGS) if name in typed})
 
 
 def resumed_options(folder: RunFolder, typed: dict[str, Any]) -> TrainOptions:
     changes = {name: typed[name] for name in FREE_FLAGS if name in typed}
     return replace(TrainOptions.of(folder.read_flags()), **changes)
+
+
+def _contradictions(folder: RunFolder, typed: dict[str, Any]) -> list[str]:
+    """The differences that remain if all that was not typed is as in the run."""
+    saved = TrainOptions.of(folder.read_flags())
+    wanted = replace(saved, **typed)
+    hyperparams = saved.overrides() | TrainOptions(**typed).overrides()
+    env_kwargs = (saved.env_kwargs or {}) | typed.get("env_kwargs", {})
+    # Each flag that sets a key of the config is among these hyperparams now.
+    wanted = replace(wanted, hyperparams=hyperparams, env_kwargs=env_kwargs, n_timesteps=-1)
+    return _differences(folder, replace(wanted, **dict.fromkeys(EXPAND_KEYS)), typed)
 
 
 def _differences(folder: RunFolder, wanted: TrainOptions, typed: dict[str, Any]) -> list[str]:

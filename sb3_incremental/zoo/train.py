@@ -16,7 +16,7 @@ from sb3_incremental.zoo.folders import RunFolder, lock_folder
 from sb3_incremental.zoo.job import Job, run_of
 from sb3_incremental.zoo.keys import flag
 from sb3_incremental.zoo.registry import find_env, import_packages
-from sb3_incremental.zoo.resuming import check_same_run, named_run, resumed_options, run_of_command
+from sb3_incremental.zoo.resuming import check_same_run, named_run, resumed_options, run_of_command, typed_settings
 from sb3_incremental.zoo.run import Run
 from sb3_incremental.zoo.summary import read_summary
 from sb3_incremental.zoo.train_options import TrainOptions, check_combination, train_parser
@@ -105,6 +105,7 @@ def _resume(folder: RunFolder, typed: dict[str, Any], dry_run: bool) -> None:
         return
     options = _for_console(resumed_options(folder, typed), typed)
     _prepare(options)
-    job = Job.resume(options, folder)
+    job = Job.resume(options, folder, typed_settings(typed))
     print(f"Resuming {folder.path} from step {job.run.model.num_timesteps:,}")
+    _describe(replace(options, expand=False), job.run)
     job.train()
