@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+MOST_LISTED = 20
+
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> ValueError:
     """A one-line error that names the mistake and suggests the nearest known name."""
@@ -11,4 +13,6 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> ValueError:
     if nearest:
         return ValueError(f"Unknown {kind} {name!r}. Did you mean {by_lower_case[nearest[0]]!r}?")
     listed = sorted(by_lower_case.values())
-    return ValueError(f"Unknown {kind} {name!r}. Choose from: {', '.join(listed[:20])}{', ...' * (len(listed) > 20)}.")
+    if len(listed) > MOST_LISTED:
+        listed = [*listed[:MOST_LISTED], "..."]
+    return ValueError(f"Unknown {kind} {name!r}. Choose from: {', '.join(listed)}.")

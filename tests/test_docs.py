@@ -19,28 +19,45 @@ SHORTENED = {
     "train": ["-n", 600, "--eval-freq", -1, "-params", "buffer_size:1000"],
     "enjoy": ["-n", 10],
     "tune": ["-n", 100, "--n-trials", 2, "--n-jobs", 1],
+    "compare": ["-n", 100, "--seeds", 0, "--eval-episodes", 1, "--n-jobs", 1],
+    "export": [],
     "plot": [],
 }
 
 
+# A block that begins with a comment such as "# staged.yml" is that file.
+FILE_NAME = re.compile(r"# (\w+\.(?:py|yml))\n")
+
+
+def run_commands(text):
+    for line in text.replace("\\\n", " ").splitlines():
+        program, *arguments = shlex.split(line, comments=True) or [None]
+        # Benchmarks have tests of their own.
+        if program == "sb3-incremental" and arguments[0] != "benchmark":
+            run(*arguments, *SHORTENED[arguments[0]])
+
+
+def run_script(text):
+    """In a process of its own, since an example may register things."""
+    Path("example.py").write_text(text)
+    environment = os.environ | {"OMP_NUM_THREADS": "1"}
+    result = subprocess.run([sys.executable, "example.py"], capture_output=True, text=True, env=environment)
+    assert result.returncode == 0, result.stderr
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_run(page, scratch, monkeypatch):
+    """A page's Python blocks make one script, and its commands another. The kind that comes first runs first."""
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
-    blocks = BLOCK.findall(page.read_text())
-    for language, text in blocks:
-        if language == "yaml":
-            Path(text.split()[1]).write_text(text)
-        for line in text.splitlines() if language == "sh" else ():
-            program, *arguments = shlex.split(line, comments=True)
-            if program == "sb3-incremental":
-                run(*arguments, *SHORTENED[arguments[0]])
-    # In a process of its own, since an example may register things.
-    if script := "\n".join(text for language, text in blocks if language == "python"):
-        Path("example.py").write_text(script)
-        result = subprocess.run(
-            [sys.executable, "example.py"], capture_output=True, text=True, env=os.environ | {"OMP_NUM_THREADS": "1"}
-        )
-        assert result.returncode == 0, result.stderr
+    monkeypatch.syspath_prepend(scratch)
+    texts = {}
+    for language, text in BLOCK.findall(page.read_text()):
+        if name := FILE_NAME.match(text):
+            Path(name[1]).write_text(text)
+        else:
+            texts[language] = texts.get(language, "") + text
+    for language, text in texts.items():
+        {"python": run_script, "sh": run_commands}[language](text)
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

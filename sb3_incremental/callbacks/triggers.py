@@ -1,12 +1,14 @@
 """Callbacks that move a model and its envs to the next stage."""
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.type_aliases import GymEnv
 
 from sb3_incremental.agents import IncrementalAgent
+from sb3_incremental.bounds import check_between, check_counts
 from sb3_incremental.callbacks.evaluation import evaluate, evaluation_seed
 from sb3_incremental.growth.vec_envs import envs_have
 
@@ -53,15 +55,16 @@ class ExpandAtSteps(_Trigger):
     def __init__(self, steps: Sequence[int], verbose: int = 0) -> None:
         super().__init__(verbose)
         self.steps = [int(float(step)) for step in steps]
-        if any(later <= earlier for earlier, later in zip([-1, *self.steps], self.steps, strict=False)):
+        if any(later <= earlier for earlier, later in pairwise([-1, *self.steps])):
             raise ValueError(f"steps must be non-negative and increasing; got {self.steps}.")
 
     def _init_callback(self) -> None:
         super()._init_callback()
         model = self.model
-        self._due = [
-            step for number, step in enumerate(self.steps) if step > model.num_timesteps or number >= model.env_stage
-        ]
+        self._due = []
+        for stage, step in enumerate(self.steps, start=1):
+            if step > model.num_timesteps or stage > model.env_stage:
+                self._due.append(step)
         if len(self._due) > model.stages_left:
             raise ValueError(
                 f"ExpandAtSteps has {len(self._due)} steps to go, but the env has {model.stages_left} more stages. "
@@ -97,9 +100,15 @@ class ExpandOnSuccess(_Trigger):
         super().__init__(verbose)
         if eval_freq < 1:
             raise ValueError(f"eval_freq must be at least 1, not {eval_freq}.")
+        if n_eval_episodes is None:
+            n_eval_episodes = 1 if reward_threshold is None else 5
+        check_counts(n_eval_episodes=n_eval_episodes)
+        check_between(0, 1, epsilon=epsilon)
         self.eval_env = IncrementalAgent._wrap_env(eval_env)
-        self.eval_freq, self.reward_threshold, self.epsilon = int(eval_freq), reward_threshold, epsilon
-        self.n_eval_episodes = n_eval_episodes or (1 if reward_threshold is None else 5)
+        self.eval_freq = int(eval_freq)
+        self.reward_threshold = reward_threshold
+        self.n_eval_episodes = n_eval_episodes
+        self.epsilon = epsilon
         #: The step at which each stage was passed.
         self.passed_at: list[int] = []
 
@@ -115,7 +124,8 @@ class ExpandOnSuccess(_Trigger):
             )
 
     def _on_step(self) -> bool:
-        if self.num_timesteps % self.eval_freq >= self.model.n_envs or not self._passes():
+        is_due = self.num_timesteps % self.eval_freq < self.model.n_envs
+        if not (is_due and self._passes()):
             return True
         self.passed_at.append(self.num_timesteps)
         if self.verbose:
@@ -130,10 +140,8 @@ class ExpandOnSuccess(_Trigger):
         mean_return = float(np.mean(episodes.returns))
         self.logger.record("stage_test/mean_reward", mean_return)
         if self.reward_threshold is not None:
-            return (
-                mean_return
-                >= np.broadcast_to(np.asarray(self.reward_threshold, float), self._n_stages)[self.model.env_stage]
-            )
+            thresholds = np.broadcast_to(np.asarray(self.reward_threshold, float), self._n_stages)
+            return mean_return >= thresholds[self.model.env_stage]
         if not episodes.successes:
             raise ValueError(
                 'The env does not say what passes a stage. Give reward_threshold, or set info["is_success"].'
