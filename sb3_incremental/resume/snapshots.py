@@ -12,7 +12,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize
 from sb3_incremental.growth.vec_envs import envs_have, vec_layers
 
 #: The attributes in which SB3's vector wrappers keep their state.
-WRAPPER_STATE = {
+WRAPPER_STATE: dict[type[VecEnv], tuple[str, ...]] = {
     VecNormalize: ("obs_rms", "ret_rms", "returns", "old_obs", "old_reward"),
     VecFrameStack: ("stacked_obs",),
 }
@@ -92,16 +92,22 @@ def take_snapshots(env: VecEnv) -> dict[str, Any]:
 
 def restore_snapshots(env: VecEnv, saved: dict[str, Any]) -> bool:
     """Returns whether the episodes under way were restored too. Normalisation statistics always are."""
-    # Layers that hold no state may come and go between releases.
-    layers = [layer for layer in vec_layers(env) if type(layer) in WRAPPER_STATE]
-    for layer, state in zip(layers, filter(None, saved["wrappers"]), strict=True):
-        vars(layer).update(state)
+    _restore_wrappers(env, saved["wrappers"], VecNormalize)
     if None in saved["envs"]:
         return False
     for index, snapshot in enumerate(saved["envs"]):
         (is_restored,) = env.env_method("restore_snapshot", snapshot, indices=index)
         if not is_restored:
             return False
+    _restore_wrappers(env, saved["wrappers"], VecFrameStack)
     # Seeds that wait for a first reset would restart the restored generators at the next growth.
     env.unwrapped._reset_seeds()
     return True
+
+
+def _restore_wrappers(env: VecEnv, saved: list[dict[str, Any]], kind: type[VecEnv]) -> None:
+    """They are matched by kind, since the other layers may differ from one release to the next."""
+    layers = [layer for layer in vec_layers(env) if type(layer) is kind]
+    states = [state for state in saved if state.keys() & WRAPPER_STATE[kind]]
+    for layer, state in zip(layers, states, strict=True):
+        vars(layer).update(state)
