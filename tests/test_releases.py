@@ -218,6 +218,15 @@ def test_a_stack_of_small_images_grows_past_where_sb3_stops_transposing_it():
     np.testing.assert_allclose(model.expand(stacked(space, 4, "last")).q_values(observations), before, atol=1e-5)
 
 
+@pytest.mark.parametrize("was_last", [True, False])
+def test_images_may_move_their_channels(was_last):
+    model = small(IncrementalDQN, stacked(image(2, was_last), 2, None), buffer_size=10)
+    observations = samples(image(6), 2)
+    before = model.q_values(observations[:, [0, 1, 3, 4]])
+    model.expand(stacked(image(3, not was_last), 2, None))
+    np.testing.assert_allclose(model.q_values(observations), before, atol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("old", "new", "as_old"),
     [

@@ -56,7 +56,8 @@ def find_growth(
 
 
 def _match_actions(old: Interface, new: Interface, index: IndexMap | None, announced: Announcements) -> SpaceChange:
-    before, after, name = old.action_space, new.action_space, "the action space"
+    before, after = old.action_space, new.action_space
+    name = "the action space"
     if _kind(before) is not _kind(after):
         raise GrowthError(f"Cannot grow the action space from {before} to {after}. Keep its type.")
     if index is not None:
@@ -147,36 +148,57 @@ def _mask_map(growth: Growth) -> IndexMap | None:
 def _match_entry(
     old: Interface, was: str, new: Interface, key: str, index: IndexMap | None, announced: Announcements
 ) -> SpaceChange:
-    before, after, name = entries(old.observation_space)[was], entries(new.observation_space)[key], describe(key)
+    before = entries(old.observation_space)[was]
+    after = entries(new.observation_space)[key]
+    name = describe(key)
     _check_comparable(name, before, after)
-    old_frames, new_frames = old.frames(was), new.frames(key)
+    old_frames, new_frames, channels = _comparable_frames(old, was, new, key)
     old_shape, new_shape = old_frames.shape[1:], new_frames.shape[1:]
     if index is not None:
         announced.settle(old.feature_names.get(was, ()))
         index = _as_list("observation_map", index)
         if len(old_frames) > 1 and len(index) not in _map_lengths(old_shape):
-            whole = _mapped(name, index, None, shape_of(before), shape_of(after), _known_channels(before, None))
+            whole = _mapped(name, index, None, shape_of(before), shape_of(after), None if channels is None else 0)
             return _with_all_values(name, SpaceChange(before, after, whole))
-        frame = _mapped(name, index, None, old_shape, new_shape, _known_channels(before, old.layouts.get(was)))
+        frame = _mapped(name, index, None, old_shape, new_shape, channels)
     elif was in old.feature_names and key in new.feature_names:
         index = announced.match("feature", old.feature_names[was], new.feature_names[key])
-        channels = _known_channels(before, old.layouts.get(was))
         frame = _mapped(name, index, len(new.feature_names[key]), old_shape, new_shape, channels)
     else:
         _check_names_are_not_needed("feature_names", "observation_map", old, new, before == after)
         frame = _unmoved(name, "observation_map", before, after, old_shape, new_shape)
     if index is None or len(index) != math.prod(old_shape):
         _check_only_channels_change(name, before, old_shape, new_shape)
+    return _with_all_values(name, SpaceChange(before, after, _frame_by_frame(frame, old_frames, new_frames)))
+
+
+def _comparable_frames(old: Interface, was: str, new: Interface, key: str) -> tuple[np.ndarray, np.ndarray, int | None]:
+    """The frames of both entries in one layout, and the axis of their channels if they are images by SB3's rules."""
+    old_frames, new_frames = old.frames(was), new.frames(key)
+    if not is_image_space(entries(old.observation_space)[was]):
+        return old_frames, new_frames, None
+    old_is_transposed = old.layouts[was].transposed
+    new_is_transposed = new.layouts.get(key, Layout()).transposed
+    if not (old_is_transposed or new_is_transposed):
+        return old_frames, new_frames, 0
+    # SB3 leaves an image alone once it has more channels than rows, though its channels are still last.
+    if old_is_transposed == new_is_transposed or old_frames.shape[1:3] == new_frames.shape[1:3]:
+        return old_frames, new_frames, 2
+    if old_is_transposed:
+        return np.moveaxis(old_frames, -1, 1), new_frames, 0
+    return old_frames, np.moveaxis(new_frames, -1, 1), 0
+
+
+def _frame_by_frame(frame: Placement, old_frames: np.ndarray, new_frames: np.ndarray) -> Placement:
+    """The placement of a whole stack, from that of one frame. A deeper stack gains older frames, which come first."""
     if len(new_frames) < len(old_frames):
         raise GrowthError(
             f"The new env stacks {len(new_frames)} frames against {len(old_frames)}. "
             "To retire the older frames, pass an observation_map for the whole stack with None in their places."
         )
-    # A deeper stack gains older frames, and those come first.
     kept = old_frames.reshape(len(old_frames), -1)[:, frame.kept]
     places = new_frames.reshape(len(new_frames), -1)[-len(old_frames) :, frame.places]
-    elements = Placement.of(old_frames.size, new_frames.size, kept.ravel(), places.ravel())
-    return _with_all_values(name, SpaceChange(before, after, elements))
+    return Placement.of(old_frames.size, new_frames.size, kept.ravel(), places.ravel())
 
 
 def _check_comparable(name: str, old: spaces.Space, new: spaces.Space) -> None:
@@ -191,13 +213,6 @@ def _check_comparable(name: str, old: spaces.Space, new: spaces.Space) -> None:
         raise GrowthError(
             f"Cannot grow {name} from {old} to {new}, since SB3 divides only one of them by 255. Keep its bounds."
         )
-
-
-def _known_channels(space: spaces.Space, layout: Layout | None) -> int | None:
-    """The axis of a frame that holds the channels, if this is an image by SB3's rules."""
-    if not is_image_space(space):
-        return None
-    return 2 if layout is not None and layout.transposed else 0
 
 
 def _map_lengths(shape: Shape) -> set[int]:

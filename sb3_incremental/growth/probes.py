@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch as th
@@ -24,6 +25,14 @@ NEW_FEATURE_SCALES = (0.0, 1.0, 30.0, 1000.0)
 
 #: From a batch of observations to the outputs that growth must keep, in the same order for both networks.
 Outputs = Callable[[Observation], th.Tensor]
+
+
+class Movement(NamedTuple):
+    """How far the kept outputs have moved, at most and on average, and how large they were on average."""
+
+    most: float
+    mean: float
+    mean_size: float
 
 
 @contextmanager
@@ -73,8 +82,8 @@ class Trial:
                 "which are all zeros, must not count. Check its forward() and its input_layers()."
             )
 
-    def settle(self, samples: Observation | None) -> float:
-        """Fold the means of retired features into biases, and return the most that an old value has moved.
+    def settle(self, samples: Observation | None) -> Movement:
+        """Fold the means of retired features into biases, and measure how far old values have moved.
 
         :param samples: Typical old observations, as the network takes them. Without any, the means are taken to be 0.
         """
@@ -83,7 +92,8 @@ class Trial:
         if not parts:
             parts = self.probes(rng)
         before = self._fold(parts)
-        return float((self.new(self.carried(from_entries(parts))) - before).abs().nan_to_num().max())
+        gaps = (self.new(self.carried(from_entries(parts))) - before).abs().nan_to_num()
+        return Movement(float(gaps.max()), float(gaps.mean()), float(before.abs().nan_to_num().mean()))
 
     def probes(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
         """Arbitrary old observations, in which retired features rest."""

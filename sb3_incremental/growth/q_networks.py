@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch as th
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.utils import obs_as_tensor
@@ -12,17 +13,17 @@ from sb3_incremental.growth.change import Growth
 from sb3_incremental.growth.extractors import move_extractor
 from sb3_incremental.growth.layers import NewRows
 from sb3_incremental.growth.placement import Placement
-from sb3_incremental.growth.probes import Trial, evaluating
+from sb3_incremental.growth.probes import Movement, Trial, evaluating
 from sb3_incremental.growth.surgery import Surgery
 from sb3_incremental.growth.view import View
 from sb3_incremental.spaces import Observation
 
 
 class Transplanted(NamedTuple):
-    """The placement of the extracted features, and the most that a kept value has moved."""
+    """The placement of the extracted features, and how far the kept values have moved."""
 
     features: Placement
-    moved: float
+    moved: Movement
 
 
 def transplant_q_networks(
@@ -86,6 +87,6 @@ def _values(networks: Sequence[Any], actions: list[int], device: th.device) -> C
     return values
 
 
-def _mean_features(network: Any, samples: Observation) -> Any:
+def _mean_features(network: Any, samples: Observation) -> np.ndarray:
     features = network.extract_features(obs_as_tensor(samples, network.device), network.features_extractor)
     return features.mean(dim=0).cpu().numpy()

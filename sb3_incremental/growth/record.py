@@ -11,6 +11,7 @@ from stable_baselines3.common.policies import BasePolicy
 
 from sb3_incremental.growth.change import Growth, SpaceChange
 from sb3_incremental.growth.interface import Interface, nameable_axes
+from sb3_incremental.growth.probes import Movement
 from sb3_incremental.growth.samples import Samples
 from sb3_incremental.growth.view import View
 from sb3_incremental.spaces import WHOLE, count_elements, entries, resting_value
@@ -85,7 +86,7 @@ class GrowthRecord:
 def record_growth(
     growth: Growth,
     step: int,
-    values_moved: float,
+    moved: Movement,
     samples: Samples | None,
     notes: Mapping[str, str],
     views: tuple[View, View] | None = None,
@@ -103,11 +104,12 @@ def record_growth(
     added_actions = _added_actions(growth.action_change, new_labels.names, actions.added)
     if isinstance(growth.new.action_space, spaces.MultiDiscrete):
         actions.added = [action.label for action in added_actions]
-    values = f"moved by at most {values_moved:.2g}"
+    on_values = {"old values": f"moved by at most {moved.most:.2g}"}
     if growth.retires_features and samples is not None:
-        values += f", with retired features held at their means, which come from {samples.source}"
-    notes = {"old values": values, **notes}
-    return GrowthRecord(step, actions, _feature_changes(growth, views), added_actions, values_moved, notes)
+        on_values["old values"] += f", and by {moved.mean:.2g} on average; their mean size is {moved.mean_size:.3g}"
+        on_values["retired features"] = f"are held at their means, which come from {samples.source}"
+    notes = {**on_values, **notes}
+    return GrowthRecord(step, actions, _feature_changes(growth, views), added_actions, moved.most, notes)
 
 
 def describe_layers(old: BasePolicy, new: BasePolicy) -> dict[str, str]:

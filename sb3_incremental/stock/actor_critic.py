@@ -12,7 +12,7 @@ from torch import nn
 from sb3_incremental.growth.change import Growth, GrowthError, SpaceChange
 from sb3_incremental.growth.extractors import move_extractor
 from sb3_incremental.growth.placement import Placement
-from sb3_incremental.growth.probes import Trial, evaluating
+from sb3_incremental.growth.probes import Movement, Trial, evaluating
 from sb3_incremental.growth.surgery import Surgery
 from sb3_incremental.spaces import Observation, resting_value
 
@@ -25,8 +25,10 @@ RESTING_LEAD = 0.1
 SOFTENING_STEP = 0.9
 
 
-def transplant_actor_critic(old: Any, new: Any, growth: Growth, samples: Observation) -> tuple[float, dict[str, str]]:
-    """Fill a fresh policy from the old one. Returns the most that a kept output has moved, and notes for the record."""
+def transplant_actor_critic(
+    old: Any, new: Any, growth: Growth, samples: Observation
+) -> tuple[Movement, dict[str, str]]:
+    """Fill a fresh policy from the old one. Returns how far the kept outputs have moved, and notes for the record."""
     if type(new.mlp_extractor) is not MlpExtractor:
         raise GrowthError(f"Cannot grow {type(new.mlp_extractor).__name__}. Use SB3's own, which net_arch shapes.")
     surgery = Surgery()

@@ -19,6 +19,7 @@ from sb3_incremental.growth.layers import NewRows
 from sb3_incremental.growth.matching import find_growth
 from sb3_incremental.growth.normalization import Normalization
 from sb3_incremental.growth.preparing import NetArch, checked_net_arch, env_to_grow_to, refusing, seeded_torch
+from sb3_incremental.growth.probes import Movement
 from sb3_incremental.growth.q_networks import transplant_q_networks
 from sb3_incremental.growth.record import GrowthRecord, describe_layers, describe_replay, record_growth
 from sb3_incremental.growth.samples import Samples, Summary, count_samples, grown_summary, imagined_samples, summarize
@@ -222,7 +223,7 @@ def _untrained_copy(model: Model, env: VecEnv, growth: Growth, net_arch: NetArch
     return new
 
 
-def _transplant(old: Any, new: Any, growth: Growth, samples: Observation) -> tuple[float, dict[str, str]]:
+def _transplant(old: Any, new: Any, growth: Growth, samples: Observation) -> tuple[Movement, dict[str, str]]:
     if isinstance(old, DQN | QRDQN):
         result = transplant_q_networks(old.policy, new.policy, growth, NewRows(), samples=samples, corrects_young=False)
         return result.moved, {}

@@ -20,7 +20,7 @@ from sb3_incremental.growth.change import Growth, GrowthError, SpaceChange
 from sb3_incremental.growth.extractors import move_extractor
 from sb3_incremental.growth.layers import NewRows
 from sb3_incremental.growth.placement import Placement, joined
-from sb3_incremental.growth.probes import Trial, evaluating
+from sb3_incremental.growth.probes import Movement, Trial, evaluating
 from sb3_incremental.growth.surgery import Surgery
 from sb3_incremental.replay import as_replay
 from sb3_incremental.spaces import Observation, entries, from_entries
@@ -30,8 +30,8 @@ from sb3_incremental.stock.actor_critic import move_log_std
 MOST_SQUASHED = 0.95
 
 
-def transplant_actor_and_critics(old: Any, new: Any, growth: Growth, samples: Observation) -> float:
-    """Fill a fresh policy from the old one, and return the most that a kept action or a value has moved.
+def transplant_actor_and_critics(old: Any, new: Any, growth: Growth, samples: Observation) -> Movement:
+    """Fill a fresh policy from the old one, and return how far the kept actions and the values have moved.
 
     A new component of the action starts at rest, and the critics start by ignoring it.
     """
