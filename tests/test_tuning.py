@@ -264,9 +264,13 @@ def test_each_trial_grows_the_saved_agent_and_best_yml_repeats_a_run(in_process)
     flags += "--seeds", 7, "--n-trials", 3, "--n-jobs", 1, "--eval-episodes", 1, "--seed", 0
     with pytest.raises(SystemExit, match="cloud"):
         run(*flags)
+    flags += "--retired", "cloud", "queued_ms"
+    Path("space.yml").write_text("net_arch: [[16], [32], [8]]")
+    with pytest.raises(SystemExit, match="only widen"):
+        run(*flags, "--space", "space.yml")
     assert not Path("logs").exists()
 
-    run(*flags, "--retired", "cloud", "queued_ms")
+    run(*flags)
     (folder,) = Path("logs/tune/dae_dqn").iterdir()
     study = optuna.load_study(study_name=folder.name, storage=open_storage(folder / "study.db"))
     assert {"td_error_threshold", "old_replay"} <= set(study.best_params)

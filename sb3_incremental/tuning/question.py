@@ -1,6 +1,7 @@
 """What a study is asked, and how a trial answers it."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -101,13 +102,19 @@ class Question:
             if after.get(name) != before.get(name) and repr(after.get(name)) != repr(before.get(name)):
                 raise ValueError(f"The space changes {name}, which is also set for all trials. Leave out one of them.")
 
-    def check_space(self) -> None:
+    def check_space(self, build: Callable[[Config], object]) -> None:
         """Refuse a misspelt name or a wrong value now, and not when some late trial draws it.
 
         A user's function is only called for real trials.
+
+        :param build: Builds a run without training it, which finds more than a look at its config does.
         """
+        study = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed=0))
+        if isinstance(self.space, FileSpace):
+            for params in self.space.every_choice():
+                study.enqueue_trial(params)
+                build(self.config_for(study.ask()))
         if isinstance(self.space, BuiltInSpace | FileSpace):
-            study = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed=0))
             for _ in range(SAMPLES_CHECKED):
                 self.config_for(study.ask())
 

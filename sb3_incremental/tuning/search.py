@@ -57,7 +57,8 @@ class Search:
             with tqdm(total=n_trials, initial=self._count(*FINISHED), unit="trial", smoothing=0) as bar:
                 while True:
                     n_finished = self._step_despite_outages(n_trials)
-                    bar.update(min(n_finished, n_trials) - bar.n)
+                    if n_finished > bar.n:
+                        bar.update(n_finished - bar.n)
                     if n_finished >= n_trials and not self._own:
                         return
                     self._wait_for_a_run()

@@ -59,7 +59,7 @@ def find_start(
         raise ValueError(f"{min(change)} describes how a trained agent's env has changed. Name that agent with -i.")
     if not is_remote:
         _check_device(device)
-    run = _untrained_run(algo, env, config, trained, is_remote)
+    run = untrained_run(algo, env, trained, is_remote, config)
     model = run.model
 
     settled = set()
@@ -93,7 +93,7 @@ def _check_device(device: str) -> None:
         raise ValueError(f"--device: {error}.") from None
 
 
-def _untrained_run(algo: str, env: str, config: Config, trained: SavedAgent | None, is_remote: bool) -> Run:
+def untrained_run(algo: str, env: str, trained: SavedAgent | None, is_remote: bool, config: Config) -> Run:
     """Building it refuses a config, an env or a growth that does not fit."""
     if is_remote and "buffer_size" in known_keys(algo):
         # This machine need not have the memory of the cluster's nodes.

@@ -16,7 +16,7 @@ from sb3_incremental.tuning.question import FINISHED, Question, passes_stages, p
 from sb3_incremental.tuning.report import write_report
 from sb3_incremental.tuning.sampling import SeededByTrial, make_pruner
 from sb3_incremental.tuning.search import Search
-from sb3_incremental.tuning.start import find_start
+from sb3_incremental.tuning.start import find_start, untrained_run
 from sb3_incremental.tuning.trial_run import train_once
 from sb3_incremental.zoo.keys import Config
 from sb3_incremental.zoo.parcels import AgentParcel, EnvParcel
@@ -98,7 +98,7 @@ def tune(
     )
 
     with _quiet_optuna():
-        question.check_space()
+        question.check_space(partial(untrained_run, start.algo, env, start.trained, is_remote))
         place = Place(Path(log_folder) / "tune" / question.algo, storage, heartbeat_seconds)
         if study_name:
             study, database, folder = named_study(study_name, question, place)

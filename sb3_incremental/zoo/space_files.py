@@ -42,10 +42,17 @@ class FileSpace:
         changes = {}
         for name, values in self.entries.items():
             if isinstance(values, list):
-                changes[name] = _choose(trial, name, values)
+                choices = _by_label(values)
+                changes[name] = choices[trial.suggest_categorical(name, list(choices))]
             else:
                 changes[name] = self._draw(trial, name, values, config)
         return changes
+
+    def every_choice(self) -> list[dict[str, Any]]:
+        """As few sets of a trial's parameters as have each choice among them. They leave the ranges open."""
+        lists = {name: list(_by_label(values)) for name, values in self.entries.items() if isinstance(values, list)}
+        n_sets = max((len(labels) for labels in lists.values()), default=1)
+        return [{name: labels[index % len(labels)] for name, labels in lists.items()} for index in range(n_sets)]
 
     def _mistake(self, name: str, complaint: str) -> ValueError:
         return ValueError(f"In {self._path}, {name} {complaint}.")
@@ -130,7 +137,6 @@ def _are_whole(numbers: dict[str, float]) -> bool:
     return all(float(number).is_integer() for number in numbers.values())
 
 
-def _choose(trial: BaseTrial, name: str, choices: list[Any]) -> Any:
-    # Optuna stores only scalars, so a choice such as [64, 64] goes by its text.
-    by_label = {str(choice) if isinstance(choice, list | dict) else choice: choice for choice in choices}
-    return by_label[trial.suggest_categorical(name, list(by_label))]
+def _by_label(choices: list[Any]) -> dict[Any, Any]:
+    """Optuna stores only scalars, so a choice such as [64, 64] goes by its text."""
+    return {str(choice) if isinstance(choice, list | dict) else choice: choice for choice in choices}
