@@ -280,8 +280,35 @@ def test_a_repeat_rounds_exactly_as_the_recorded_call_did():
     th.testing.assert_close(gradients(), gradients(), atol=0, rtol=0)
 
 
-def test_a_function_that_branches_on_values_is_not_repeated():
-    function = Captured(lambda x: (x + 1 if x.sum() > 0 else x - 1,), [], CPU, enabled=True)
+EXPRESSIONS = [
+    lambda x: 2 - x / 3 + 1 / x,
+    lambda x: th.add(x, x.t(), alpha=2).sub_(1, alpha=3).div_(0.3, rounding_mode="floor"),
+    lambda x: x.long() * 2 + x.double() / 3 + (x > 0) * 1.5,
+    lambda x: x.clamp(max=0.5).clamp_(min=x[0]).lerp(x, 0.3).addcmul(x, x, value=2),
+    lambda x: x.sum() + x.mean() + x.sum(dim=0, dtype=th.float64) + x.mean(dim=(0, 1), keepdim=True),
+    lambda x: x.argmax() + x.amax() + x.max(dim=1).values + x.sort().indices + x.std(dim=0),
+    lambda x: th.cat([x, x.softmax(0)], dim=1)[x.argmax(dim=0)],
+    lambda x: th.addmv(x[0], x, x[1], alpha=-1) + th.addmm(x, x, x, beta=2) + x @ x[2],
+    lambda x: th.where(x > 0, x, 0.1).masked_fill(x < -1, 5) * th.arange(4) + th.eye(4),
+    lambda x: th.mul(x, 2, out=th.empty(4, 4)).t_().unsqueeze_(0) + th.randn(4) * th.rand_like(x),
+]
+
+
+@pytest.mark.parametrize("expression", EXPRESSIONS)
+def test_a_repeat_gives_exactly_what_the_function_does(expression):
+    function = Captured(lambda x: (expression(x),), [], CPU, enabled=True)
+    for seed in range(3):
+        inputs = np.random.default_rng(seed).normal(size=(4, 4)).astype(np.float32)
+        th.manual_seed(seed)
+        expected = expression(th.tensor(inputs))
+        th.manual_seed(seed)
+        th.testing.assert_close(function(inputs)[0], expected, atol=0, rtol=0)
+    assert function.recordings
+
+
+@pytest.mark.parametrize("read", [float, lambda x: x.tolist(), lambda x: x.numpy(), np.asarray])
+def test_a_function_that_branches_on_values_is_not_repeated(read):
+    function = Captured(lambda x: (x + 1 if read(x.sum()) > 0 else x - 1,), [], CPU, enabled=True)
     assert [function(np.array([value]))[0].item() for value in (1.0, -1.0, 2.0)] == [2, -2, 3]
 
 

@@ -164,7 +164,7 @@ class _Guard:
     def __init__(self, networks: Sequence[nn.Module], depends_on: Callable[[], object]) -> None:
         modules = [module for network in networks for module in network.modules()]
         containers = [container for module in modules for container in module_state(module)]
-        kinds = set(map(type, modules))
+        kinds = {type(module) for module in modules}
 
         def read_values() -> object:
             code = [kind.forward for kind in kinds]

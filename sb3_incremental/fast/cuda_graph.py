@@ -35,9 +35,10 @@ class CudaGraph(Generic[Result]):
         # The first run shows whether a graph can hold the function. It also lets cuBLAS and cuDNN set themselves up,
         # which they must do outside a capture and on the capture's stream.
         stream = th.cuda.Stream(device)
+        recorder = Recorder(device, max_bytes)
         th.cuda.synchronize(device)
-        with th.cuda.stream(stream), Recorder(inputs, device, max_bytes) as recorder:
-            self.first_result = function(inputs)
+        with th.cuda.stream(stream):
+            self.first_result = recorder.run(function, inputs)
         th.cuda.synchronize(device)
         self.repeatable = recorder.repeatable
         self.n_bytes = recorder.n_bytes

@@ -55,6 +55,8 @@ class GradientStep:
         self._ordinary = Captured(self._ordinary_step, modules, self._device, enabled=False)
         self.captured = Captured(self._recorded_step, modules, self._device, self._fast, depends_on, MAX_BYTES)
         self._snapshot: Snapshot | None = None
+        self._all_known = False
+        self._hooks: list[object] = []
         self._adam: FusedAdam | None = None
 
     def __call__(self, *arguments: Argument) -> Outputs:
@@ -115,7 +117,7 @@ class GradientStep:
         optimizer = self.optimizer
         self._parameters = _parameters_of(optimizer)
         self._all_known = all(_is_known_parameter(parameter, self._device) for parameter in self._parameters)
-        self._hooks = known.hook_tables([optimizer, sys.modules[Optimizer.__module__]])
+        self._hooks = [*known.hook_tables([optimizer, sys.modules[Optimizer.__module__]])]
         for parameter in self._parameters:
             self._hooks += [parameter._backward_hooks, parameter._post_accumulate_grad_hooks]
         watched: list[Container] = [optimizer.param_groups, *(group["params"] for group in optimizer.param_groups)]

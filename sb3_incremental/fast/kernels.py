@@ -15,13 +15,12 @@ from sb3_incremental.fast.recorder import Call
 Kernel = Callable[[], object]
 
 ARITHMETIC = {"add", "sub", "mul", "div"}
+POINTWISE = {"abs", "addcmul", "clamp", "clamp_min", "copysign", "lerp", "neg", "rsqrt", "sigmoid", "sqrt", "tanh"}
+PRODUCTS = {"addmm", "addmv", "bmm", "dot", "mm", "mv"}
+ALONG_AN_AXIS = {"amax", "argmax", "cat", "gather", "mean", "scatter_add", "sum", "_log_softmax", "_softmax"}
+NORMS = {"native_group_norm", "native_layer_norm"}
 # torch's functions of these names take ATen's arguments, and start half a microsecond sooner than its operators.
-FUNCTIONS = ARITHMETIC | {
-    *("abs", "addcmul", "clamp", "clamp_min", "copysign", "lerp", "neg", "rsqrt", "sigmoid", "sqrt", "tanh"),
-    *("addmm", "bmm", "dot", "mm"),
-    *("amax", "argmax", "cat", "gather", "mean", "scatter_add", "sum", "_log_softmax", "_softmax"),
-    *("native_group_norm", "native_layer_norm"),
-}
+FUNCTIONS = ARITHMETIC | POINTWISE | PRODUCTS | ALONG_AN_AXIS | NORMS
 TENSOR_OPTIONS = ("dtype", "layout", "device", "pin_memory")
 # glibc gives a freed block of this size back to the system.
 LARGE_BYTES = 32 << 10

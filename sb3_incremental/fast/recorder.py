@@ -1,11 +1,12 @@
 """Listing the ATen calls that a function makes, backward pass included."""
 
 import logging
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import torch as th
 from torch._ops import OpOverload
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from sb3_incremental.fast.known import is_known_operation, is_known_tensor
@@ -13,6 +14,10 @@ from sb3_incremental.fast.products import quicker_product
 
 logger = logging.getLogger(__name__)
 
+Result = TypeVar("Result")
+
+# These hand a tensor's values to Python without any ATen call.
+DIRECT_READS = {th.Tensor.tolist, th.Tensor.numpy, th.Tensor.__array__, th.Tensor.__dlpack__}
 UNINITIALISED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 
 
@@ -48,13 +53,18 @@ class Recorder(TorchDispatchMode):
     It gives up at an unknown operation, at a tensor on another device, and past ``max_bytes`` of tensors.
     """
 
-    def __init__(self, inputs: Sequence[th.Tensor], device: th.device, max_bytes: int) -> None:
+    def __init__(self, device: th.device, max_bytes: int) -> None:
         super().__init__()
         self.calls: list[Call] = []
         self.repeatable = True
-        self.n_bytes = sum(tensor.nbytes for tensor in inputs)
+        self.n_bytes = 0
         self._device = device
         self._max_bytes = max_bytes
+
+    def run(self, function: Callable[[list[th.Tensor]], Result], inputs: list[th.Tensor]) -> Result:
+        self.n_bytes += sum(tensor.nbytes for tensor in inputs)
+        with _NoticingReads(self._give_up), self:
+            return function(inputs)
 
     def __torch_dispatch__(
         self, operation: OpOverload, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
@@ -97,6 +107,19 @@ class Recorder(TorchDispatchMode):
         if product is not None:
             # It rounds differently, and a run must not depend on which of its calls was the recorded one.
             outputs[0].copy_(product())
+
+
+class _NoticingReads(TorchFunctionMode):
+    def __init__(self, give_up: Callable[[str], None]) -> None:
+        super().__init__()
+        self._give_up = give_up
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if function in DIRECT_READS:
+            self._give_up("it reads a tensor's values into Python")
+        return function(*args, **(kwargs or {}))
 
 
 def tensors_in(tree: object) -> list[th.Tensor]:

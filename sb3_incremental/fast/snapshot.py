@@ -32,7 +32,7 @@ class Snapshot:
             keys = container.keys() - MODULE_PRIVATE if isinstance(container, dict) else range(len(container))
             self._owners += [container] * len(keys)
             self._keys += keys
-        self._objects = list(map(getitem, self._owners, self._keys))
+        self._objects: list[object] = list(map(getitem, self._owners, self._keys))
         self._tensors = [one for one in self._objects if isinstance(one, th.Tensor) and is_known_tensor(one)]
         self._matrices = [tensor for tensor in self._tensors if tensor.ndim > 1]
         self._layout = self._read_layout()

@@ -27,8 +27,8 @@ class Tape(Generic[Result]):
     def __init__(self, function: Callable[[list[th.Tensor]], Result], arrays: list[np.ndarray], max_bytes: int) -> None:
         inputs = [to_tensor(array, CPU) for array in arrays]
         self._inputs = [tensor.numpy() for tensor in inputs]
-        with Recorder(inputs, CPU, max_bytes) as recorder:
-            self.first_result = function(inputs)
+        recorder = Recorder(CPU, max_bytes)
+        self.first_result = recorder.run(function, inputs)
         self.repeatable = recorder.repeatable
         self.n_bytes = recorder.n_bytes
         self.kernels = _kernels(recorder.calls, addresses(self.first_result)) if self.repeatable else []
