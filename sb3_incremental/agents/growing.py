@@ -33,6 +33,8 @@ from sb3_incremental.spaces import Observation, check_action_space, count_elemen
 if TYPE_CHECKING:
     from sb3_incremental.agents.base import IncrementalAgent
 
+FEWEST_FOR_A_MEAN = 100
+
 
 @dataclass(frozen=True)
 class Grown:
@@ -174,11 +176,12 @@ def _count_transitions(buffer: ReplayBuffer | None) -> int:
 
 def _stored_observations(model: "IncrementalAgent") -> Observation | None:
     """Some raw observations from replay. Those from before the last growth hold padding, so they come second."""
-    if not _count_transitions(model.replay_buffer) or not hasattr(model.replay_buffer, "observations"):
+    buffer = model.replay_buffer
+    if buffer is None or not _count_transitions(buffer) or not hasattr(buffer, "observations"):
         return None
-    replay = as_replay(model.replay_buffer)
+    replay = as_replay(buffer)
     count = count_samples(model.observation_space)
-    return replay.some_observations(count, "new" if replay.n_new >= min(count, replay.n_old) / 8 else "all")
+    return replay.some_observations(count, "new" if replay.n_new >= FEWEST_FOR_A_MEAN else "all")
 
 
 def _samples(model: "IncrementalAgent") -> Samples:

@@ -39,7 +39,7 @@ class StagePlan:
             space = entries(observation_space)[key]
             axis = _channel_axis(shown) if has_channels(space) else None
             if axis is not None:
-                shown = shown.any(axis=tuple({0, 1, 2} - {axis}))
+                shown = shown[:, 0, 0] if axis == 0 else shown[0, 0, :]
             unlocked["features"][key] = np.flatnonzero(shown).tolist()
             if axis != usual_axis(space):
                 unlocked.setdefault("axes", {})[key] = axis

@@ -38,7 +38,9 @@ class OnlineModel:
         batch_size: int,
         fast: bool,
     ) -> None:
-        self._loss, self._label, self._fast = loss, label, fast
+        self._loss = loss
+        self._label = label
+        self._fast = fast
         self._options: dict[str, Any] = dict(
             net_arch=net_arch, learning_rate=learning_rate, batch_size=batch_size, fast=fast
         )
@@ -68,11 +70,13 @@ class OnlineModel:
         while len(labels):
             count = min(len(labels), len(self._labels) - self._waiting)
             free = slice(self._waiting, self._waiting + count)
-            self._features[free], self._labels[free] = features[:count], labels[:count]
+            self._features[free] = features[:count]
+            self._labels[free] = labels[:count]
             self._waiting = free.stop % len(self._labels)
             if self._waiting == 0:
                 self._step(self._features, self._labels)
-            features, labels = features[count:], labels[count:]
+            features = features[count:]
+            labels = labels[count:]
 
     def grown(self, features: Placement, outputs: Placement, rows: NewRows, new_weights: str = "safe") -> "OnlineModel":
         """A model of the new size with the same old outputs. Examples that still wait for a batch are dropped."""
@@ -146,4 +150,5 @@ def chance_loss(logits: th.Tensor, labels: th.Tensor) -> th.Tensor:
 def chances(model: OnlineModel, features: np.ndarray, least: float, most: float) -> np.ndarray:
     """The probabilities that such a model gives, within bounds. Plain floats are quicker than NumPy for so few."""
     logits = model.logits(features).tolist()
-    return np.array([max(min(0.5 + 0.5 * math.tanh(0.5 * logit), most), least) for (logit,) in logits])
+    sigmoids = [0.5 + 0.5 * math.tanh(0.5 * logit) for (logit,) in logits]
+    return np.array([max(min(chance, most), least) for chance in sigmoids])

@@ -39,12 +39,13 @@ class RND(WithModels, name="rnd"):
 
     def setup(self, n_actions: int, n_features: int, n_envs: int, rng: np.random.Generator, fast: bool) -> None:
         super().setup(n_actions, n_features, n_envs, rng, fast)
-        self.fixed, self.predictor = (
-            self._make_model(n_features, self.n_outputs, _squared_error, np.zeros(self.n_outputs, np.float32))
-            for _ in range(2)
-        )
-        self.n_errors, self.squared_errors = 0, 0.0
-        self._bonuses = 0, 0.0
+        label = np.zeros(self.n_outputs, np.float32)
+        self.fixed = self._make_model(n_features, self.n_outputs, _squared_error, label)
+        self.predictor = self._make_model(n_features, self.n_outputs, _squared_error, label)
+        self.n_errors = 0
+        self.squared_errors = 0.0
+        self._n_unlogged = 0
+        self._unlogged_total = 0.0
 
     def bonus(self, outcome: Outcome) -> np.ndarray:
         features = outcome.next_features()
@@ -53,18 +54,21 @@ class RND(WithModels, name="rnd"):
         self.predictor.learn(features, wanted)
         self.n_errors += len(errors)
         self.squared_errors += float(errors @ errors)
-        bonuses = errors * (self.scale / max((self.squared_errors / self.n_errors) ** 0.5, 1e-12))
-        self._bonuses = self._bonuses[0] + len(bonuses), self._bonuses[1] + sum(bonuses.tolist())
+        typical_error = (self.squared_errors / self.n_errors) ** 0.5
+        bonuses = errors * (self.scale / max(typical_error, 1e-12))
+        self._n_unlogged += len(bonuses)
+        self._unlogged_total += sum(bonuses.tolist())
         return bonuses
 
     def grow(self, actions: Placement, features: Placement) -> None:
         super().grow(actions, features)
         # Random weights for new features, or states that differ only in those would not be novel.
-        self.fixed, self.predictor = (
-            model.grown(features, Placement.same(self.n_outputs), NewRows(), new_weights="authors")
-            for model in (self.fixed, self.predictor)
-        )
+        outputs = Placement.same(self.n_outputs)
+        self.fixed = self.fixed.grown(features, outputs, NewRows(), new_weights="authors")
+        self.predictor = self.predictor.grown(features, outputs, NewRows(), new_weights="authors")
 
     def metrics(self) -> dict[str, float]:
-        (count, total), self._bonuses = self._bonuses, (0, 0.0)
-        return {"bonus": total / count} if count else {}
+        metrics = {"bonus": self._unlogged_total / self._n_unlogged} if self._n_unlogged else {}
+        self._n_unlogged = 0
+        self._unlogged_total = 0.0
+        return metrics

@@ -9,7 +9,7 @@ from torch import nn
 from sb3_incremental.growth.change import Growth, GrowthError
 from sb3_incremental.growth.placement import Placement
 from sb3_incremental.growth.probes import evaluating
-from sb3_incremental.growth.surgery import WEIGHING_LAYERS, Surgery, own_tensors
+from sb3_incremental.growth.surgery import BATCH_NORMS, WEIGHING_LAYERS, Surgery, own_tensors
 from sb3_incremental.growth.tracing import Columns, trace
 from sb3_incremental.spaces import WHOLE, entries, shape_of
 
@@ -27,31 +27,40 @@ def move_extractor(
     for module in new.modules():
         if module not in pairs:
             surgery.leave_fresh(own_tensors(module).values())
-    layers = {
-        layer: pairs[layer] for layer in pairs if isinstance(layer, (*WEIGHING_LAYERS, nn.modules.batchnorm._NormBase))
-    }
-    for module in pairs.keys() - layers.keys():
-        _move_loose_tensors(surgery, pairs[module], module, growth)
-    try:
-        with evaluating(old, new):
-            traced = trace(old, new, layers, growth, device)
-    except (RuntimeError, IndexError, KeyError) as error:
-        raise GrowthError(
-            f"The features extractor {type(new).__name__} fails on the new observations: {error}"
-        ) from error
+    layers: dict[nn.Module, nn.Module] = {}
+    for module, old_module in pairs.items():
+        if isinstance(module, (*WEIGHING_LAYERS, *BATCH_NORMS)):
+            layers[module] = old_module
+        else:
+            _move_loose_tensors(surgery, old_module, module, growth)
+    with evaluating(old, new):
+        traced = trace(old, new, layers, growth, device)
+    _move_layers(surgery, new, layers, traced, growth)
 
-    declared = _declared(new, growth)
+    features = traced[new].placement if new in traced else None
+    if features is None and old.features_dim != new.features_dim:
+        raise GrowthError(f"Cannot tell where the old features of {type(new).__name__} are among its new ones.")
+    return features or Placement.same(old.features_dim)
+
+
+def _move_layers(
+    surgery: Surgery,
+    extractor: nn.Module,
+    layers: Mapping[nn.Module, nn.Module],
+    traced: Mapping[nn.Module, Columns],
+    growth: Growth,
+) -> None:
+    declared = _declared(extractor, growth)
     for layer, old_layer in layers.items():
         columns = _columns_of(layer, old_layer, traced, declared, growth)
         if columns is None:
             surgery.rest(old_layer, layer)
-            continue
-        if not declared and columns.changes:
+        elif columns.changes and not declared:
             raise GrowthError(
-                f"The features extractor {type(new).__name__} cannot take new observations. "
+                f"The features extractor {type(extractor).__name__} cannot take new observations. "
                 "Give it an input_layers() method that returns the layer that reads each observation."
             )
-        if isinstance(layer, WEIGHING_LAYERS):
+        elif isinstance(layer, WEIGHING_LAYERS):
             surgery.layer(old_layer, layer, columns)
         else:
             surgery.per_feature(old_layer, layer, columns)
@@ -59,11 +68,6 @@ def move_extractor(
         for layer in reader.modules():
             if layer in traced and traced[layer].has_more_rows and key in growth.entries:
                 surgery.entity_features.setdefault(key, traced[layer].placement or Placement.same(1))
-
-    features = traced[new].placement if new in traced else None
-    if features is None and old.features_dim != new.features_dim:
-        raise GrowthError(f"Cannot tell where the old features of {type(new).__name__} are among its new ones.")
-    return features or Placement.same(old.features_dim)
 
 
 def _columns_of(
@@ -103,11 +107,11 @@ def _counterparts(old: nn.Module, new: nn.Module, growth: Growth) -> dict[nn.Mod
 
     That is the one of the same name, except in the branches for each key, which may be named or numbered anew.
     """
-    old_modules = dict(old.named_modules())
+    old_modules: dict[str, nn.Module] = dict(old.named_modules())
     old_paths = {module: path for path, module in old_modules.items()}
     new_paths = {module: path for path, module in new.named_modules()}
     old_readers, new_readers = _declared(old, growth), _declared(new, growth)
-    branches = {}
+    branches: dict[str, str] = {}
     for key, was in growth.old_keys.items():
         if new_readers.get(key) in new_paths and old_readers.get(was) in old_paths:
             branch, old_branch = _without_common_end(new_paths[new_readers[key]], old_paths[old_readers[was]])
@@ -118,11 +122,11 @@ def _counterparts(old: nn.Module, new: nn.Module, growth: Growth) -> dict[nn.Mod
                 if isinstance(module, nn.ModuleDict) and key in module:
                     branches[f"{path}.{key}"] = f"{path}.{was}"
 
-    pairs = {}
+    pairs: dict[nn.Module, nn.Module] = {}
     for module, path in new_paths.items():
-        branch = next((branch for branch in branches if _is_within(path, branch)), None)
-        if branch is not None:
-            path = branches[branch] + path[len(branch) :]
+        holder = next((branch for branch in branches if _is_within(path, branch)), None)
+        if holder is not None:
+            path = branches[holder] + path[len(holder) :]
         elif any(_is_within(path, taken) for taken in branches.values()):
             continue
         if type(old_modules.get(path)) is type(module):

@@ -20,7 +20,7 @@ from sb3_incremental.growth.change import Growth
 from sb3_incremental.growth.interface import stack_axis
 from sb3_incremental.growth.vec_envs import vec_layers
 from sb3_incremental.growth.view import View
-from sb3_incremental.spaces import WHOLE, Observation, describe, entries, from_entries, shape_of
+from sb3_incremental.spaces import MASK_KEY, WHOLE, Observation, describe, entries, from_entries, shape_of
 
 # SB3's, which stand in for settings that an old file does not record.
 DEFAULT_SETTINGS = {"clip_obs": 10.0, "epsilon": 1e-8, "norm_reward": True, "clip_reward": 10.0, "gamma": 0.99}
@@ -153,7 +153,7 @@ class Normalization:
     def _would_normalize(self, key: str, space: spaces.Space) -> bool:
         if not self.observations or not isinstance(space, spaces.Box):
             return False
-        return key in self.observations or not is_image_space(space)
+        return key in self.observations or not (is_image_space(space) or key == MASK_KEY)
 
     def _normalizes_untransposed(self, env: VecTransposeImage) -> bool:
         """Whether SB3 has transposed an image that it would have left alone, had it been normalised first."""

@@ -110,7 +110,8 @@ class YoungWeights:
         before = [parameter.detach().clone() for parameter, _, _ in self._tensors]
         yield
         for (parameter, state, factors), start in zip(self._tensors, before, strict=True):
-            step, last = state["step"].to(parameter.device), len(factors) - 1
+            step = state["step"].to(parameter.device)
+            last = len(factors) - 1
             own = factors[(step - state[BORN]).clamp_(max=last).long()]
             shared = factors[step.clamp(max=last).long().reshape(1)]
             parameter.detach().lerp_(start, (shared - own).div_(shared))

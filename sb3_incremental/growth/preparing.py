@@ -53,8 +53,10 @@ def refusing() -> Iterator[None]:
         yield
     except GrowthError:
         raise
-    except (ValueError, AssertionError, NotImplementedError, RuntimeError) as error:
-        raise GrowthError(str(error) or repr(error)) from error
+    except (ValueError, AssertionError, LookupError, RuntimeError) as error:
+        raise GrowthError(
+            str(error) if isinstance(error, ValueError) else f"{type(error).__name__}: {error}"
+        ) from error
 
 
 @contextmanager

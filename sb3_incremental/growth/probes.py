@@ -125,7 +125,8 @@ class Trial:
 
     def carried(self, observations: Observation, padding: Mapping[str, np.ndarray] | None = None) -> Observation:
         """A batch of old observations as the new env would show them."""
-        old, padding = entries(observations), padding or {}
+        old = entries(observations)
+        padding = padding or {}
         count = len(next(iter(old.values())))
         new = {}
         for key, space in entries(self.growth.new_space).items():
@@ -182,5 +183,5 @@ def _new_entities(change: SpaceChange, features: Placement) -> np.ndarray:
     is_old.put(change.elements.places, True)
     for axis, placement in reversed(list(enumerate(change.axes or []))):
         if placement.size == features.size and np.array_equal(placement.index, features.index):
-            return ~is_old.any(axis=axis, keepdims=True)
+            return np.logical_not(is_old.any(axis=axis, keepdims=True))
     return ~is_old

@@ -17,11 +17,12 @@ from sb3_incremental.networks.norms import WideningLayerNorm
 CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 #: Layers that weigh the columns of their input.
 WEIGHING_LAYERS = (nn.Linear, *CONVOLUTIONS, nn.RNNBase, nn.RNNCellBase)
+BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 
 
 def column_axis(layer: nn.Module) -> int:
     """The axis of a layer's input along which it has weights."""
-    return 1 if isinstance(layer, (*CONVOLUTIONS, nn.modules.batchnorm._NormBase)) else -1
+    return 1 if isinstance(layer, (*CONVOLUTIONS, *BATCH_NORMS)) else -1
 
 
 class Fold(NamedTuple):
@@ -91,20 +92,27 @@ class Surgery:
         old_tensors = dict(old.named_parameters(recurse=False))
         for name, target in new.named_parameters(recurse=False):
             source = old_tensors[name]
-            value, axes = source, {}
+            value: th.Tensor = source
+            axes = {}
             if _weighs_inputs(name) and inputs.changes:
                 _check_size(new, inputs, source.shape[1], target.shape[1])
-                if self.new_weights == "paper" and name == "weight":
-                    nn.init.kaiming_normal_(target)
-                is_fresh = name.endswith("sigma") or (self.new_weights != "safe" and not isinstance(inputs, _Units))
-                fill = target[th.arange(len(source)) % len(target)] if is_fresh else 0.0
-                value = carry_tensor(value, 1, inputs, fill)
+                value = carry_tensor(value, 1, inputs, self._new_columns(name, target, len(source), inputs))
                 axes[1] = inputs
             if units is not None and units.changes:
                 value = carry_tensor(value, 0, units, target)
                 axes[0] = units
             self._write(source, target, value, axes, type(new).__name__)
         self._prepare_folds(old, new, inputs, units)
+
+    def _new_columns(self, name: str, fresh: th.Tensor, n_rows: int, inputs: Placement) -> th.Tensor | float:
+        """The weights that old rows give to new inputs."""
+        is_zero = self.new_weights == "safe" or isinstance(inputs, _Units)
+        if is_zero and not name.endswith("sigma"):
+            return 0.0
+        if self.new_weights == "paper" and name == "weight":
+            nn.init.kaiming_normal_(fresh)
+        # An output layer may have fewer rows than it had.
+        return fresh[th.arange(n_rows) % len(fresh)]
 
     def _prepare_folds(self, old: nn.Module, new: nn.Module, inputs: Placement, units: Placement | None) -> None:
         biases = dict(new.named_parameters(recurse=False))
@@ -170,21 +178,31 @@ class Surgery:
         old_last, new_last = old.advantage[-1], new.advantage[-1]
         assert isinstance(old_last, nn.Linear) and isinstance(new_last, nn.Linear)
         outputs = self._output_layer(old_last, new_last, hidden, actions, rows)
-        retired = th.as_tensor(actions.retired, device=old.centre.device)
-        if old.centre[retired].any():
-            # Retired advantages were part of the baseline. Lowering all others by d lowers the rest of the
-            # baseline by d times their share, so this d leaves every value as it was.
-            shares = old.centre[retired] / (1 - new.centre.sum())
-            weights = (old_last.weight.unflatten(0, (-1, actions.old_size))[:, retired] * shares[:, None]).sum(dim=1)
-            bias = old_last.bias.unflatten(0, (-1, actions.old_size))[:, retired] @ shares
-            lost_inputs = th.as_tensor(hidden.retired, device=weights.device)
-            for tensor, kind in self._rows_of(new_last):
-                if kind == "bias":
-                    tensor.unflatten(0, (-1, actions.size)).sub_(bias[:, None])
-                elif kind == "weight":
-                    shift = carry_tensor(weights, 1, hidden) if tensor is new_last.weight else weights[:, lost_inputs]
-                    tensor.unflatten(0, (-1, actions.size)).sub_(shift[:, None])
+        if old.centre[actions.retired].any():
+            shares = old.centre[actions.retired] / (1 - new.centre.sum())
+            self._subtract_retired_rows(old_last, new_last, hidden, actions, shares)
         return outputs
+
+    def _subtract_retired_rows(
+        self, old: nn.Linear, new: nn.Linear, inputs: Placement, actions: Placement, shares: th.Tensor
+    ) -> None:
+        """Lower all advantages by this mix of the retired ones, which were part of the baseline.
+
+        Lowering them by d lowers the rest of the baseline by d times their share, which ``shares`` allows for.
+        """
+        retired_weights = old.weight.unflatten(0, (-1, actions.old_size))[:, actions.retired]
+        retired_biases = old.bias.unflatten(0, (-1, actions.old_size))[:, actions.retired]
+        weights = (retired_weights * shares[:, None]).sum(dim=1)
+        for tensor, kind in self._rows_of(new):
+            if kind == "bias":
+                shift = retired_biases @ shares
+            elif tensor is new.weight:
+                shift = carry_tensor(weights, 1, inputs)
+            elif kind == "weight":
+                shift = weights[:, inputs.retired]  # Of a fold.
+            else:
+                continue
+            tensor.unflatten(0, (-1, actions.size)).sub_(shift[:, None])
 
     def per_feature(self, old: nn.Module, new: nn.Module, features: Placement) -> None:
         """Move a layer that treats each feature by itself, such as a norm. New features keep their initial values."""
@@ -207,7 +225,8 @@ class Surgery:
     ) -> None:
         """Move one tensor. New entries keep their initial values, unless ``fill`` is given."""
         axes = {axis: placement for axis, placement in axes.items() if placement.changes}
-        value, is_old = old, th.ones_like(old, dtype=th.bool)
+        value = old
+        is_old = th.ones_like(old, dtype=th.bool)
         for axis, placement in axes.items():
             value = carry_tensor(value, axis, placement, fill or 0.0)
             is_old = carry_tensor(is_old, axis, placement)

@@ -18,7 +18,7 @@ from torch import nn
 
 from sb3_incremental.growth.change import Growth
 from sb3_incremental.growth.placement import Placement
-from sb3_incremental.growth.surgery import WEIGHING_LAYERS, column_axis
+from sb3_incremental.growth.surgery import BATCH_NORMS, WEIGHING_LAYERS, column_axis
 from sb3_incremental.spaces import entries, from_entries, shape_of
 
 # With this many values to each, no two of millions of numbers come within the tolerance of each other by chance.
@@ -102,7 +102,7 @@ def _record(
 
     with ExitStack() as hooks:
         for layer in extractor.modules():
-            if isinstance(layer, (*WEIGHING_LAYERS, nn.modules.batchnorm._NormBase)):
+            if isinstance(layer, (*WEIGHING_LAYERS, *BATCH_NORMS)):
                 hooks.enter_context(layer.register_forward_hook(replace_output))
         for inputs in runs:
             calls.clear()
@@ -131,14 +131,13 @@ def _compare(old_calls: list[np.ndarray], new_calls: list[np.ndarray]) -> Column
     old, new = np.concatenate(old_calls, axis=1), np.concatenate(new_calls, axis=1)
     has_more_rows = new.shape[1] > old.shape[1]
     old_varies, new_varies = (old != old[0]).any(axis=0), (new != new[0]).any(axis=0)
-    if old.shape == new.shape and np.array_equal(old, new):
-        kept = np.flatnonzero(old_varies.any(axis=0))
+    kept = np.flatnonzero(old_varies.any(axis=0))
+    if np.array_equal(old, new):
         return Columns(Placement.of(old.shape[2], new.shape[2], kept, kept), has_more_rows)
     # Imported here, since it takes a while and most growth never needs it.
     from scipy.spatial import KDTree
 
     # One varying row stands for each column.
-    kept = np.flatnonzero(old_varies.any(axis=0))
     marks = old[:, old_varies.argmax(axis=0)[kept], kept].T
     distances, nearest = KDTree(new[:, new_varies].T).query(marks)
     places = np.nonzero(new_varies)[1][nearest]
