@@ -144,6 +144,29 @@ class MixedBranches(Branches):
         return self.mix(super().forward(observations))
 
 
+class SummedBranches(Branches):
+    def __init__(self, space):
+        super().__init__(space)
+        self._features_dim = 3
+
+    def forward(self, observations):
+        return sum(branch(observations[key]) for key, branch in zip(self.keys, self.branches, strict=True))
+
+
+class Scanning(BaseFeaturesExtractor):
+    """It slides along a vector, as along a lidar's beams."""
+
+    def __init__(self, space):
+        super().__init__(space, 2 * (space.shape[0] - 1))
+        self.layer = nn.Conv1d(1, 2, 2)
+
+    def forward(self, observations):
+        return self.layer(observations.unsqueeze(1)).flatten(1)
+
+    def input_layers(self):
+        return self.layer
+
+
 class Joined(BaseFeaturesExtractor):
     """One layer reads all the keys, last first."""
 
@@ -187,7 +210,11 @@ FOUR_KEYS = spaces.Dict(a=box(2), b=box(4), c=box(3), d=box(3))
             lambda new: new[..., [5, 0, 1, 2]],
         ),
         (PerEntity, box(3, 3), box(3, 5), {}, lambda new: new[:, :, :3]),
-        *((extractor, TWO_KEYS, FOUR_KEYS, {}, two_keys) for extractor in (Branches, MixedBranches, Joined)),
+        *(
+            (extractor, TWO_KEYS, FOUR_KEYS, {}, two_keys)
+            for extractor in (Branches, MixedBranches, SummedBranches, Joined)
+        ),
+        (Scanning, box(3), box(5), {}, lambda new: new[:, :3]),
         *(
             (
                 extractor,
@@ -214,6 +241,14 @@ def test_old_values_stay_whatever_new_features_hold(extractor, old_space, new_sp
     model = expand(model, Noise(new_space, 4), **arguments)
     np.testing.assert_allclose(model.q_values(observations)[:, :3], before, atol=1e-5)
     assert model.learn(4, reset_num_timesteps=False).num_timesteps == 18
+
+
+@pytest.mark.parametrize("extractor", [Branches, MixedBranches, SummedBranches, Joined])
+def test_a_new_key_comes_to_matter(extractor):
+    model = expand(trained(extractor, TWO_KEYS), Noise(FOUR_KEYS)).learn(20, reset_num_timesteps=False)
+    observations = samples(FOUR_KEYS)
+    changed = observations | {"a": observations["a"] + 10}
+    assert np.abs(model.q_values(changed) - model.q_values(observations)).max() > 1e-4
 
 
 @pytest.mark.parametrize("n_columns", [3, 4])

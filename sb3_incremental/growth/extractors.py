@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 import torch as th
+from gymnasium import spaces
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
 from torch import nn
 
@@ -12,6 +13,9 @@ from sb3_incremental.growth.probes import evaluating
 from sb3_incremental.growth.surgery import BATCH_NORMS, WEIGHING_LAYERS, Surgery, own_tensors
 from sb3_incremental.growth.tracing import Columns, trace
 from sb3_incremental.spaces import WHOLE, entries, shape_of
+
+# Too small to move a value, but a ReLU would pass no gradient to a layer that gives exactly 0.
+SILENT_BIAS = 1e-9
 
 
 def move_extractor(
@@ -36,6 +40,8 @@ def move_extractor(
     with evaluating(old, new):
         traced = trace(old, new, layers, growth, device)
     _move_layers(surgery, new, layers, traced, growth)
+    _note_entities(surgery, new, traced, growth)
+    _silence_added_branches(new, pairs, traced, growth)
 
     features = traced[new].placement if new in traced else None
     if features is None and old.features_dim != new.features_dim:
@@ -64,10 +70,34 @@ def _move_layers(
             surgery.layer(old_layer, layer, columns)
         else:
             surgery.per_feature(old_layer, layer, columns)
-    for key, reader in declared.items():
-        for layer in reader.modules():
-            if layer in traced and traced[layer].has_more_rows and key in growth.entries:
+
+
+def _note_entities(surgery: Surgery, extractor: nn.Module, traced: Mapping[nn.Module, Columns], growth: Growth) -> None:
+    """Find the entries that have gained entities, each of which a layer reads by itself."""
+    readers = _declared(extractor, growth) or dict.fromkeys(growth.entries, extractor)
+    for key in readers.keys() & growth.entries.keys():
+        for layer in readers[key].modules():
+            reads_one_row = isinstance(layer, nn.Linear) or set(getattr(layer, "kernel_size", ())) == {1}
+            if layer in traced and reads_one_row and traced[layer].has_more_rows:
                 surgery.entity_features.setdefault(key, traced[layer].placement or Placement.same(1))
+
+
+@th.no_grad()
+def _silence_added_branches(
+    extractor: nn.Module, pairs: Mapping[nn.Module, nn.Module], traced: Mapping[nn.Module, Columns], growth: Growth
+) -> None:
+    """If nothing has gained columns for the branches of new keys, they are added to old features, and must give 0."""
+    declared = _declared(extractor, growth)
+    readers = {layer for reader in declared.values() for layer in reader.modules()}
+    later = [columns.placement for layer, columns in traced.items() if layer not in readers]
+    if any(placement is not None and len(placement.added) for placement in later):
+        return
+    for key in declared.keys() & growth.added_keys:
+        branches = (module for module in extractor.modules() if module not in pairs)
+        branch = next((module for module in branches if declared[key] in module.modules()), nn.Identity())
+        for last in [layer for layer in branch.modules() if isinstance(layer, WEIGHING_LAYERS)][-1:]:
+            for name, parameter in last.named_parameters():
+                parameter.fill_(SILENT_BIAS if name == "bias" else 0.0)
 
 
 def _columns_of(
@@ -160,4 +190,13 @@ def _move_loose_tensors(surgery: Surgery, old: nn.Module, new: nn.Module, growth
             if (shape_of(change.old), shape_of(change.new)) == (source.shape, target.shape) and change.axes
         ]
         axes = dict(enumerate(alike[0])) if len(alike) == 1 and not is_torchs else {}
+        if isinstance(new, nn.Embedding):
+            axes = _embedded_values(growth, len(source), len(target))
         surgery.tensor(source, target, axes, owner=f"{name} in {type(new).__name__}")
+
+
+def _embedded_values(growth: Growth, n_old: int, n_new: int) -> dict[int, Placement]:
+    """The placement of an Embedding's rows, if just one Discrete entry has as many values."""
+    placements = [change.elements for change in growth.entries.values() if isinstance(change.old, spaces.Discrete)]
+    fitting = [placement for placement in placements if (placement.old_size, placement.size) == (n_old, n_new)]
+    return {0: fitting[0]} if len(fitting) == 1 else {}

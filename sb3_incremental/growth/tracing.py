@@ -96,9 +96,7 @@ def _record(
         if th.equal(history[0], history[-1]):
             return _like(output, None)
         varying_calls[layer] += 1
-        return _like(
-            output, np.random.default_rng([numbers.get(layer, len(numbers)), varying_calls[layer], len(history)])
-        )
+        return _like(output, (numbers.get(layer, len(numbers)), varying_calls[layer], len(history)))
 
     with ExitStack() as hooks:
         for layer in extractor.modules():
@@ -118,13 +116,15 @@ def _record(
     return recorded
 
 
-def _like(output: Any, rng: np.random.Generator | None) -> Any:
+def _like(output: Any, seed: tuple[int, ...] | None) -> Any:
     """Random marks, or else constants, in the form of a layer's output. They are positive, to pass a ReLU."""
     if isinstance(output, tuple):
-        return tuple(_like(part, rng) for part in output)
-    if rng is None:
+        return tuple(_like(part, seed and (*seed, number)) for number, part in enumerate(output))
+    if seed is None:
         return th.full_like(output, CONSTANT)
-    return th.as_tensor(rng.uniform(0.5, 1.0, tuple(output.shape))).to(output)
+    # A mark depends on its coordinates alone, so that a longer output begins with the same ones.
+    draws = [np.random.default_rng([axis, *seed]).random(size) for axis, size in enumerate(output.shape)]
+    return th.as_tensor(0.5 + sum(np.ix_(*draws)) % 0.5).to(output)
 
 
 def _compare(old_calls: list[np.ndarray], new_calls: list[np.ndarray]) -> Columns:
@@ -143,8 +143,9 @@ def _compare(old_calls: list[np.ndarray], new_calls: list[np.ndarray]) -> Column
     places = np.nonzero(new_varies)[1][nearest]
     # What pools over more entities has other values, and what is repeated has no single place. These keep their order.
     is_found = (distances < TOLERANCE) & (np.bincount(places)[places] == 1)
-    others = np.setdiff1d(np.flatnonzero(new_varies.any(axis=0)), places[is_found])
-    if len(others) != np.count_nonzero(~is_found):
-        return Columns(None, has_more_rows)
-    places[~is_found] = others
+    if not is_found.all():
+        others = np.setdiff1d(np.flatnonzero(new_varies.any(axis=0)), places[is_found])
+        if len(others) != np.count_nonzero(~is_found):
+            return Columns(None, has_more_rows)
+        places[~is_found] = others
     return Columns(Placement.of(old.shape[2], new.shape[2], kept, places), has_more_rows)
