@@ -131,7 +131,7 @@ def breakout(release: int) -> gym.Env:
     if release == 2:
         shown.append("trail")
     channels = [game.game.env.channels[name] for name in shown]
-    space = spaces.Box(0, 1, (10, 10, len(channels)), bool)
+    space = spaces.Box(0, 1, (10, 10, len(channels)), np.bool_)  # type: ignore[arg-type]
     env: gym.Env = wrappers.TransformObservation(game, lambda screen: screen[..., channels], space)
     env = wrappers.TimeLimit(env, 200)
     names = ["rest", "left", "up", "right", "down", "fire"]
