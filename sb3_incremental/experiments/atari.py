@@ -90,7 +90,7 @@ class _Evaluations(BaseCallback):
         while self._due and self.num_timesteps >= self._due[0]:
             del self._due[0]
             start = time.perf_counter()
-            episodes = evaluate(self.model, self._env, self._n_games, EVALUATION_EPSILON)  # type: ignore[arg-type]
+            episodes = evaluate(self.model, self._env, self._n_games, EVALUATION_EPSILON)
             self.scores.append(episodes.returns)
             self.seconds += time.perf_counter() - start
         return True

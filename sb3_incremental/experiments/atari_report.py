@@ -12,11 +12,12 @@ from sb3_incremental.envs.atari import find_game
 from sb3_incremental.experiments.atari import growth_steps
 from sb3_incremental.experiments.report import Runs, distinct, where
 from sb3_incremental.plotting.figures import flowing_panels
+from sb3_incremental.plotting.intervals import Statistic
 from sb3_incremental.plotting.tables import markdown_table, mean_with_interval, with_interval
 
 REFERENCE = pd.read_csv(Path(__file__).with_name("atari_reference_scores.csv"), comment="#", index_col="game")
 PANELS_PER_ROW = 4
-OVER_GAMES = {"mean": np.mean, "median": np.median}
+OVER_GAMES: dict[str, Statistic] = {"mean": np.mean, "median": np.median}
 
 
 def reference_scores(game: str) -> tuple[float, float]:

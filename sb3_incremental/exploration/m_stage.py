@@ -41,7 +41,7 @@ def m_stage_epsilon(
     """
     check_counts(m_stages=m_stages, anneal_episodes=anneal_episodes, episode_length=episode_length)
     if np.any(np.minimum(episode, step) < 0):
-        raise ValueError(f"episode and step count from 0; got {episode} and {step}.")
+        raise ValueError(f"episode and step count from 0; got {episode!r} and {step!r}.")
     progress = np.divide(episode, anneal_episodes)
     epsilons = np.vectorize(annealed_epsilon, otypes=[float])(step, progress, m_stages, episode_length)
     # Indexing turns an array without dimensions into a number.

@@ -73,7 +73,7 @@ def _open(name: str, question: Question, place: Place) -> OpenStudy:
     study = optuna.create_study(storage=storage, study_name=name, direction=direction, load_if_exists=True)
     # The trials come first, because a worker that starts at the same moment writes the settings before any trial.
     is_new = not study.get_trials(deepcopy=False) and "settings" not in study.user_attrs
-    if is_new and study.direction.name.lower() == direction:
+    if is_new and study.direction == direction:
         study.set_user_attr("env_spaces", question.env_spaces)
         study.set_user_attr("env_digest", question.env_digest)
         study.set_user_attr("settings", question.settings)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import optuna
+from optuna.study import StudyDirection
 from optuna.trial import BaseTrial, FixedTrial, FrozenTrial, TrialState
 
 from sb3_incremental.jobs import Job
@@ -20,7 +21,7 @@ from sb3_incremental.zoo.search_spaces import Space, by_dotted_name, with_change
 from sb3_incremental.zoo.space_files import FileSpace
 from sb3_incremental.zoo.summary import steps_to_pass
 
-DIRECTIONS = {"return": "maximize", "steps": "minimize"}
+DIRECTIONS = {"return": StudyDirection.MAXIMIZE, "steps": StudyDirection.MINIMIZE}
 FINISHED = (TrialState.COMPLETE, TrialState.PRUNED)
 #: This many configs of a space are checked before the search begins.
 SAMPLES_CHECKED = 40

@@ -8,9 +8,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import gymnasium as gym
-from gymnasium.envs.registration import load_env_creator
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from sb3_incremental.zoo.folders import REPLAY_FILE
 from sb3_incremental.zoo.registry import find_env, import_packages
@@ -64,10 +65,9 @@ class EnvParcel:
         import_packages(gym_packages)
         self._gym_packages = list(gym_packages)
         self._spec = find_env(env_id)
-        creator = self._spec.entry_point
-        if isinstance(creator, str) and creator.startswith("__main__:"):
+        if str(self._spec.entry_point).startswith("__main__:"):
             # The class itself travels by value.
-            self._spec = replace(self._spec, entry_point=load_env_creator(creator))
+            self._spec = replace(self._spec, entry_point=creator_of(self._spec))
 
     def register(self) -> None:
         """Make the env known in this process."""
@@ -80,12 +80,15 @@ class EnvParcel:
 
         The source of gymnasium's, ALE's and this package's envs is left out, so that an upgrade keeps the digest.
         """
-        creator = self._spec.entry_point
-        if isinstance(creator, str):
-            creator = load_env_creator(creator)
+        creator = creator_of(self._spec)
         is_bundled = creator.__module__.partition(".")[0] in ("gymnasium", "ale_py", "sb3_incremental")
         source = None if is_bundled else _source(creator)
         return digest_of([source, self._spec.kwargs, self._spec.max_episode_steps])
+
+
+def creator_of(spec: EnvSpec) -> Any:
+    """The class or the function that makes an env."""
+    return load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
 
 
 def digest_of(value: object) -> str:
@@ -98,9 +101,9 @@ def _as_json(value: object) -> object:
     return value.tolist() if hasattr(value, "tolist") else type(value).__qualname__
 
 
-def _source(creator: object) -> str | None:
+def _source(creator: Any) -> str | None:
     try:
-        return inspect.getsource(creator)  # type: ignore[arg-type]
+        return inspect.getsource(creator)
     except (OSError, TypeError):
         # An interactive session keeps none.
         return None

@@ -10,7 +10,7 @@ from sb3_incremental.zoo.folders import CONFIG_FILE, FLAGS_FILE
 from sb3_incremental.zoo.summary import SUMMARY_FILE, learning_curve, read_summary
 
 #: How a flag that was not given reads as text.
-UNSET = (None, "", "null", "-1", {})
+UNSET: tuple[object, ...] = (None, "", "null", "-1", {})
 MODES = {"grow": "grown", "continue": "continued"}
 
 
