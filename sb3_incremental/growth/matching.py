@@ -3,16 +3,16 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from numbers import Integral
 
 import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 
 from sb3_incremental.growth.change import Growth, GrowthError, IndexMap, ObservationMap, SpaceChange
-from sb3_incremental.growth.interface import Interface, Layout, nameable_axes
+from sb3_incremental.growth.index_maps import Shape, as_list, from_indices, from_map, is_index, map_lengths, unmoved
+from sb3_incremental.growth.interface import Interface, Layout
 from sb3_incremental.growth.naming import Announcements
-from sb3_incremental.growth.placement import Placement, grid
+from sb3_incremental.growth.placement import Placement
 from sb3_incremental.spaces import (
     MASK_KEY,
     WHOLE,
@@ -23,8 +23,6 @@ from sb3_incremental.spaces import (
     entries,
     shape_of,
 )
-
-Shape = tuple[int, ...]
 
 
 def find_growth(
@@ -67,9 +65,9 @@ def _match_actions(old: Interface, new: Interface, index: IndexMap | None, annou
     else:
         _check_names_are_not_needed("action_names", "action_map", old, new, before == after)
     if index is None:
-        elements = _unmoved(name, "action_map", before, after, element_shape(before), element_shape(after))
+        elements = unmoved(name, "action_map", before, after, element_shape(before), element_shape(after))
     else:
-        elements = _checked("action_map", name, index, count_elements(before), count_elements(after))
+        elements = from_indices("action_map", name, index, count_elements(before), count_elements(after))
     return _with_all_values(name, SpaceChange(before, after, elements))
 
 
@@ -156,17 +154,17 @@ def _match_entry(
     old_shape, new_shape = old_frames.shape[1:], new_frames.shape[1:]
     if index is not None:
         announced.settle(old.feature_names.get(was, ()))
-        index = _as_list("observation_map", index)
-        if len(old_frames) > 1 and len(index) not in _map_lengths(old_shape):
-            whole = _mapped(name, index, None, shape_of(before), shape_of(after), None if channels is None else 0)
+        index = as_list("observation_map", index)
+        if len(old_frames) > 1 and len(index) not in map_lengths(old_shape):
+            whole = from_map(name, index, None, shape_of(before), shape_of(after), None if channels is None else 0)
             return _with_all_values(name, SpaceChange(before, after, whole))
-        frame = _mapped(name, index, None, old_shape, new_shape, channels)
+        frame = from_map(name, index, None, old_shape, new_shape, channels)
     elif was in old.feature_names and key in new.feature_names:
         index = announced.match("feature", old.feature_names[was], new.feature_names[key])
-        frame = _mapped(name, index, len(new.feature_names[key]), old_shape, new_shape, channels)
+        frame = from_map(name, index, len(new.feature_names[key]), old_shape, new_shape, channels)
     else:
         _check_names_are_not_needed("feature_names", "observation_map", old, new, before == after)
-        frame = _unmoved(name, "observation_map", before, after, old_shape, new_shape)
+        frame = unmoved(name, "observation_map", before, after, old_shape, new_shape)
     if index is None or len(index) != math.prod(old_shape):
         _check_only_channels_change(name, before, old_shape, new_shape)
     return _with_all_values(name, SpaceChange(before, after, _frame_by_frame(frame, old_frames, new_frames)))
@@ -215,58 +213,6 @@ def _check_comparable(name: str, old: spaces.Space, new: spaces.Space) -> None:
         )
 
 
-def _map_lengths(shape: Shape) -> set[int]:
-    return {math.prod(shape), *(shape[axis] for axis in nameable_axes(shape) if len(shape) > 2)}
-
-
-def _mapped(name: str, index: IndexMap, n_names: int | None, old: Shape, new: Shape, channels: int | None) -> Placement:
-    """The placement of an array's elements, from an index for each of them or for each slice along one axis.
-
-    :param n_names: How many names the new env lists, if the index comes from names.
-    """
-    if len(index) == math.prod(old) and n_names in (None, math.prod(new)):
-        return _checked("observation_map", name, index, math.prod(old), math.prod(new))
-    axes = [axis for axis in nameable_axes(old) if old[axis] == len(index) and n_names in (None, new[axis])]
-    if n_names is None and len(old) < 3:
-        axes = []
-    if len(axes) > 1 and len(old) > 2:
-        axes = [axis for axis in axes if old[axis] != new[axis]] or [axis for axis in axes if axis == channels]
-        if len(axes) != 1:
-            raise GrowthError(
-                f"Cannot tell whether the channels of {name}, of shape {old}, come first or last. "
-                "Pass an observation_map with an index for each element."
-            )
-    if not axes and n_names is not None:
-        raise GrowthError(f"The old and the new feature_names do not name the same axis of {name}.")
-    if not axes:
-        wanted = " or ".join(map(str, sorted(_map_lengths(old))))
-        raise GrowthError(f"observation_map must list {wanted} indices for {name}; got {len(index)}.")
-    along = _checked("observation_map", name, index, old[axes[0]], new[axes[0]])
-    return _along(name, "observation_map", old, new, {axes[0]: along})
-
-
-def _unmoved(name: str, argument: str, before: spaces.Space, after: spaces.Space, old: Shape, new: Shape) -> Placement:
-    """Each Discrete value keeps its number, and each element of an array keeps its coordinates."""
-    if len(old) != len(new):
-        raise GrowthError(f"Cannot grow {name} from shape {old} to {new}. Keep its axes.")
-    if not (isinstance(before, spaces.Discrete) and isinstance(after, spaces.Discrete)):
-        return _along(name, argument, old, new, {})
-    index = np.arange(before.n) + before.start - after.start
-    if index[0] < 0 or index[-1] >= after.n:
-        raise _smaller(name, argument, before, after)
-    return Placement(index, int(after.n))
-
-
-def _along(name: str, argument: str, old: Shape, new: Shape, placed: Mapping[int, Placement]) -> Placement:
-    """The placement of an array's elements, which keep their coordinates along the axes that are not placed."""
-    axes = []
-    for axis, (old_size, new_size) in enumerate(zip(old, new, strict=True)):
-        if axis not in placed and new_size < old_size:
-            raise _smaller(name, argument, f"shape {old}", f"shape {new}")
-        axes.append(placed.get(axis, Placement(np.arange(old_size), new_size)))
-    return grid(axes)
-
-
 def _check_only_channels_change(name: str, space: spaces.Space, old: Shape, new: Shape) -> None:
     """A picture of another size is more likely rescaled than extended, so its pixels cannot be matched."""
     # Under gymnasium's frame stack, a table looks like a picture with one channel.
@@ -279,13 +225,6 @@ def _check_only_channels_change(name: str, space: spaces.Space, old: Shape, new:
             f"Cannot grow {name} from shape {old} to {new}. An image gains only channels, "
             "unless observation_map has an index for each element."
         )
-
-
-def _smaller(name: str, argument: str, old: object, new: object) -> GrowthError:
-    return GrowthError(
-        f"In the new env, {name} is smaller: {new} does not hold all of {old}. "
-        f"Say what retires, with None in {argument}."
-    )
 
 
 def _with_all_values(name: str, change: SpaceChange) -> SpaceChange:
@@ -302,29 +241,6 @@ def _with_all_values(name: str, change: SpaceChange) -> SpaceChange:
     return change
 
 
-def _as_list(argument: str, index: IndexMap) -> list[int | None]:
-    if isinstance(index, str | Mapping) or not isinstance(index, Iterable):
-        raise GrowthError(f"{argument} must be a list with the new index of each old item, not {index!r}.")
-    return list(index)
-
-
-def _checked(argument: str, name: str, index: IndexMap, n_old: int, n_new: int) -> Placement:
-    listed = _as_list(argument, index)
-    kept = [item for item, place in enumerate(listed) if place is not None]
-    places = [place for place in listed if place is not None]
-    are_indices = all(_is_index(place, n_new) for place in places)
-    if len(listed) != n_old or not are_indices or len(set(places)) < len(places):
-        raise GrowthError(
-            f"{argument} must list {n_old} different indices below {n_new} for {name}, "
-            f"with None for what retires; got {index}."
-        )
-    return Placement.of(n_old, n_new, kept, places)
-
-
-def _is_index(value: object, size: int) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool) and 0 <= int(value) < size
-
-
 def _copies(growth: Growth, copy_actions: Mapping[int, int] | Mapping[str, str]) -> dict[int, int]:
     if not isinstance(copy_actions, Mapping):
         raise GrowthError(f"copy_actions must be a dict from new actions to old ones, not {copy_actions!r}.")
@@ -335,7 +251,7 @@ def _copies(growth: Growth, copy_actions: Mapping[int, int] | Mapping[str, str])
     def index_of(action: int | str) -> int:
         if action in names:
             return names.index(action)
-        if not _is_index(action, growth.actions.size):
+        if not is_index(action, growth.actions.size):
             known = f"one of {list(names)} or " if names else ""
             raise GrowthError(f"copy_actions has {action!r}, which is not {known}an index below {growth.actions.size}.")
         return int(action)
