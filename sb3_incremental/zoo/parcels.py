@@ -11,10 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from sb3_incremental.zoo.folders import REPLAY_FILE
-from sb3_incremental.zoo.registry import find_env, import_packages
+from sb3_incremental.zoo.registry import env_creator, find_env, import_packages
 from sb3_incremental.zoo.trained import SavedAgent, files_of
 
 CHUNK_BYTES = 1 << 20
@@ -67,7 +66,7 @@ class EnvParcel:
         self._spec = find_env(env_id)
         if str(self._spec.entry_point).startswith("__main__:"):
             # The class itself travels by value.
-            self._spec = replace(self._spec, entry_point=creator_of(self._spec))
+            self._spec = replace(self._spec, entry_point=env_creator(self._spec.id))
 
     def register(self) -> None:
         """Make the env known in this process."""
@@ -80,15 +79,10 @@ class EnvParcel:
 
         The source of gymnasium's, ALE's and this package's envs is left out, so that an upgrade keeps the digest.
         """
-        creator = creator_of(self._spec)
+        creator = env_creator(self._spec.id)
         is_bundled = creator.__module__.partition(".")[0] in ("gymnasium", "ale_py", "sb3_incremental")
         source = None if is_bundled else _source(creator)
         return digest_of([source, self._spec.kwargs, self._spec.max_episode_steps])
-
-
-def creator_of(spec: EnvSpec) -> Any:
-    """The class or the function that makes an env."""
-    return load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
 
 
 def digest_of(value: object) -> str:

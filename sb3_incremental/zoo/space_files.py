@@ -16,7 +16,7 @@ from sb3_incremental.zoo.built_in_spaces import shortcuts_of, strategy_of
 from sb3_incremental.zoo.checks import RUN_TYPES
 from sb3_incremental.zoo.config import read_yaml
 from sb3_incremental.zoo.keys import Config
-from sb3_incremental.zoo.parcels import creator_of
+from sb3_incremental.zoo.registry import env_creator
 from sb3_incremental.zoo.signatures import check_names, parameters_of
 
 RANGE_KEYS = ("low", "high", "log", "step")
@@ -120,7 +120,7 @@ class FileSpace:
         if parent == "policy_kwargs":
             return list(agent.policy_aliases.values())
         if parent == "env_kwargs" and self._env_id is not None:
-            return [creator_of(gym.spec(self._env_id)), gym.make]
+            return [env_creator(self._env_id), gym.make]
         if parent == "expand_on_success":
             return [ExpandOnSuccess]
         if parent == "normalize":
