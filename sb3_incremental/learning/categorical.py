@@ -1,5 +1,6 @@
 """C51's loss, on atoms that spread out as far as the task's returns need."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -75,8 +76,8 @@ class CategoricalLoss(Loss):
             return Errors(losses, losses)
         return Errors(losses, losses, (returns * probabilities).sum(dim=1))
 
-    def adapt(self, online: Any, target: Any, optimizer: th.optim.Optimizer, targets: th.Tensor) -> None:
-        atoms = online.support.tolist()
+    def adapt(self, networks: Sequence[Any], optimizer: th.optim.Optimizer, targets: th.Tensor) -> None:
+        atoms = networks[0].support.tolist()
         expected = targets.tolist()
         low, high = atoms[0], atoms[-1]
         if self.v_min is None and min(expected) < CROWDED * low:
@@ -84,8 +85,8 @@ class CategoricalLoss(Loss):
         if self.v_max is None and max(expected) > CROWDED * high:
             high = HEADROOM * max(expected)
         if (low, high) != (atoms[0], atoms[-1]):
-            move_atoms(online, low, high, optimizer)
-            move_atoms(target, low, high, optimizer)
+            for network in networks:
+                move_atoms(network, low, high, optimizer)
 
     def new_rows(self) -> NewRows:
         # The mean of the old logits can have a higher expectation than any of them. A copy of one, tilted down, cannot.

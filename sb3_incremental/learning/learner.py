@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch as th
 from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.utils import obs_as_tensor
 from torch import nn
 
 from sb3_incremental.fast import Captured, GradientStep
 from sb3_incremental.growth.view import View
 from sb3_incremental.learning.loss import Loss
+from sb3_incremental.learning.networks import ViewingNetwork
 from sb3_incremental.learning.targets import advantage_rewards, best_next, pick, weighted_mean
 from sb3_incremental.masks import Masks, both
 from sb3_incremental.networks.noisy import noisy_layers
@@ -22,6 +24,8 @@ from sb3_incremental.spaces import entries, shape_of
 # A round of updates samples this many transitions at a time, if an observation has at most this many numbers.
 BURST_ROWS = 512
 BURST_MAX_FEATURES = 1024
+# The averaged weights never reach back further than about this share of all updates so far.
+LONGEST_AVERAGE = 0.1
 
 #: Takes a batch size, and gives a batch and its slots in replay.
 Sampler = Callable[[int], tuple[Batch, np.ndarray | None]]
@@ -56,7 +60,7 @@ class Inputs(NamedTuple):
 
 
 class Learner:
-    """Owns a policy's online and target networks and its optimiser, whose state SB3 saves with the policy.
+    """Owns a policy's networks and its optimiser, whose state SB3 saves with the policy.
 
     :param view: What the networks see of the env's spaces.
     :param records: Whether to use the fast path.
@@ -69,6 +73,14 @@ class Learner:
         self.records = records
         self.online: Any = getattr(policy, loss.network_name)
         self.target: Any = getattr(policy, f"{loss.network_name}_target")
+        #: A running average of the online network, if the policy has one.
+        self.average: Any = getattr(policy, "average_net", None)
+        #: The network behind ``predict``.
+        self.predicting: Any = self.online if self.average is None else self.average
+        self.networks = [network for network in (self.online, self.target, self.average) if network is not None]
+        #: Whether the networks have scalers, which :meth:`measure` must keep up to date.
+        self.has_scalers = isinstance(self.online, ViewingNetwork) and bool(self.online.scaler_buffers())
+        self._value_scaler = getattr(self.online, "value_scaler", None)
         self.masks = Masks(policy.observation_space, policy.action_space, view.actions)
         self.rule = Rule()
         #: The options of a forward pass that has the network's noise on.
@@ -111,7 +123,7 @@ class Learner:
             if replay.is_prioritized:
                 replay.update_priorities(slots, priorities.cpu().numpy())
             if targets:
-                self.loss.adapt(self.online, self.target, self.policy.optimizer, targets[0])
+                self.loss.adapt(self.networks, self.policy.optimizer, targets[0])
         return total / gradient_steps if self._is_on_cpu and gradient_steps else None
 
     def _loss(self, *columns: th.Tensor) -> tuple[th.Tensor, ...]:
@@ -126,7 +138,14 @@ class Learner:
         self.policy.set_training_mode(True)
         outputs = self.loss.outputs(self.online, inputs.observations, **self.noise, **self._precision())
         self.policy.set_training_mode(False)
-        errors = self.loss.errors(self.online, pick(outputs, inputs.actions), following, rewards, inputs.discounts)
+        current = pick(outputs, inputs.actions)
+        if self._value_scaler is not None:
+            # Huber's loss and the gradient's clipping have a scale, which must not depend on the task's units.
+            unit = self._value_scaler.unit
+            current = current / unit
+            following = following / unit
+            rewards = rewards / unit
+        errors = self.loss.errors(self.online, current, following, rewards, inputs.discounts)
         loss = weighted_mean(errors.losses, inputs.weights)
         if errors.targets is None:
             return loss, errors.priorities
@@ -200,14 +219,24 @@ class Learner:
 
     @th.no_grad()
     def copy_to_target(self, tau: float) -> None:
-        for source, copy in zip(self.online.parameters(), self.target.parameters(), strict=True):
-            if tau == 1:
-                copy.copy_(source)
-            else:
-                copy.lerp_(source, tau)
-        for (name, source), copy in zip(self.online.named_buffers(), self.target.buffers(), strict=True):
-            if "running_" in name:
-                copy.copy_(source)
+        _follow(self.target, self.online, tau)
+
+    @th.no_grad()
+    def update_average(self, rate: float, new_updates: int, all_updates: int) -> None:
+        """Move the averaged network as if by ``rate`` after each of the last updates, or by more while it is young."""
+        rate = min(max(rate, 1 / (LONGEST_AVERAGE * all_updates)), 1.0)
+        share = 1 - (1 - rate) ** new_updates
+        _follow(self.average, self.online, share)
+
+    @th.no_grad()
+    def measure(self, batch: Batch) -> None:
+        """Fit the scalers of all networks to one more batch."""
+        device = self.policy.device
+        rewards = th.as_tensor(batch.rewards, device=device)
+        discounts = th.as_tensor(batch.discounts, device=device)
+        self.online.measure(obs_as_tensor(batch.observations, device), rewards, discounts)
+        for network in self.networks[1:]:
+            th._foreach_copy_(network.scaler_buffers(), self.online.scaler_buffers())
 
     def unread_loss(self) -> float | None:
         loss = self._unread_loss
@@ -219,6 +248,22 @@ class Learner:
 
     def _read_rule(self) -> Rule:
         return self.rule
+
+
+def _follow(copy: nn.Module, source: nn.Module, share: float) -> None:
+    """Move a copy's weights this share of the way to the source's. Batch statistics go all the way, as in SB3."""
+    # PyTorch's own iterators would take several times as long as the arithmetic.
+    for name, parameter in source._parameters.items():
+        if parameter is not None and share == 1:
+            copy._parameters[name].copy_(parameter)  # type: ignore[union-attr]
+        elif parameter is not None:
+            copy._parameters[name].lerp_(parameter, share)  # type: ignore[union-attr]
+    for name, buffer in source._buffers.items():
+        if buffer is not None and "running_" in name:
+            copy._buffers[name].copy_(buffer)  # type: ignore[union-attr]
+    for name, child in source._modules.items():
+        if child is not None:
+            _follow(copy._modules[name], child, share)  # type: ignore[arg-type]
 
 
 def _rows(column: Any, index: slice | np.ndarray) -> Any:

@@ -1,5 +1,6 @@
 """DQN's loss, which is also the base of the others."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import torch as th
@@ -46,8 +47,8 @@ class Loss:
         losses = F.smooth_l1_loss(current, targets, reduction="none")
         return Errors(losses, targets - current.detach())
 
-    def adapt(self, online: nn.Module, target: nn.Module, optimizer: th.optim.Optimizer, targets: th.Tensor) -> None:
-        """Make the networks suit the size of an update's targets."""
+    def adapt(self, networks: Sequence[nn.Module], optimizer: th.optim.Optimizer, targets: th.Tensor) -> None:
+        """Make a network and its copies suit the size of an update's targets."""
 
     def new_rows(self) -> NewRows:
         """How the outputs of new actions start, so that none is worth more than the best old one."""

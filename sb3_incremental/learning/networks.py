@@ -17,10 +17,12 @@ from torch import nn
 
 from sb3_incremental.growth.view import View
 from sb3_incremental.networks.heads import Layers, make_head
+from sb3_incremental.networks.scalers import ValueScaler, make_feature_scalers
 from sb3_incremental.spaces import entries, from_entries
 
 # Convolutions train faster channels-last, but an extractor from elsewhere may call view() on its activations.
 TAKE_CHANNELS_LAST = ("stable_baselines3.", "sb3_incremental.")
+LAYER_OPTIONS = ("dueling", "noise_sigma", "layer_norm")
 
 
 class ViewingNetwork(BasePolicy):
@@ -30,7 +32,7 @@ class ViewingNetwork(BasePolicy):
     in that type, and ``features`` hands it what ``extract_features`` has already made of these observations.
 
     :param view: By default the network sees all of its spaces.
-    :param head: Options of :func:`make_head`.
+    :param head: Options of :func:`make_head`, and the flags ``scale_observations`` and ``scale_values``.
     """
 
     #: The attribute that holds the layers after the features extractor.
@@ -43,9 +45,13 @@ class ViewingNetwork(BasePolicy):
         super().__init__(**kwargs)
         self.view = view or View(self.observation_space, self.action_space)
         self.head_options = head or {}
+        self.feature_scalers: Any = ()
+        if self.head_options.get("scale_observations"):
+            self.feature_scalers = make_feature_scalers(self.observation_space)
+        self.value_scaler = ValueScaler() if self.head_options.get("scale_values") else None
 
     def _replace_head(self, per_action: int) -> None:
-        options = {name: value for name, value in self.head_options.items() if name != "atoms"}
+        options = {name: value for name, value in self.head_options.items() if name in LAYER_OPTIONS}
         n_actions = len(self.view.actions)
         head = make_head(
             self.features_dim, n_actions, self.net_arch, self.activation_fn, per_action=per_action, **options
@@ -56,18 +62,36 @@ class ViewingNetwork(BasePolicy):
         if features is None:
             features = self.extract_features(obs, self.features_extractor, bfloat16)
         head = getattr(self, self.head_name)
-        return head(features, noisy) if isinstance(head, Layers) else head(features)
+        outputs = head(features, noisy) if isinstance(head, Layers) else head(features)
+        return outputs if self.value_scaler is None else self.value_scaler(outputs)
 
     def extract_features(
         self, obs: PyTorchObs, features_extractor: BaseFeaturesExtractor, bfloat16: bool = False
     ) -> th.Tensor:
         parts = entries(self.view(obs))
         seen = entries(self.observation_space)
-        inputs = from_entries({key: self._preprocess(parts[key], space, bfloat16) for key, space in seen.items()})
+        prepared = {key: self._preprocess(parts[key], space, bfloat16) for key, space in seen.items()}
+        for scaler in self.feature_scalers:
+            prepared[scaler.key] = scaler(prepared[scaler.key])
+        inputs = from_entries(prepared)
         if not bfloat16:
             return features_extractor(inputs)
         with th.autocast(self.device.type, th.bfloat16, cache_enabled=False):
             return features_extractor(inputs).float()
+
+    def measure(self, obs: PyTorchObs, rewards: th.Tensor, discounts: th.Tensor) -> None:
+        """Show a batch of transitions to the scalers."""
+        parts = entries(self.view(obs))
+        for scaler in self.feature_scalers:
+            scaler.measure(parts[scaler.key])
+        if self.value_scaler is not None:
+            self.value_scaler.measure(rewards, discounts)
+
+    def scaler_buffers(self) -> list[th.Tensor]:
+        scalers = list(self.feature_scalers)
+        if self.value_scaler is not None:
+            scalers.append(self.value_scaler)
+        return [buffer for scaler in scalers for buffer in scaler.buffers()]
 
     def _preprocess(self, values: th.Tensor, space: spaces.Space, bfloat16: bool) -> Any:
         if isinstance(space, spaces.Discrete):

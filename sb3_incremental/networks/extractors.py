@@ -1,4 +1,4 @@
-"""Rainbow's convolutional trunks."""
+"""Convolutional trunks, for heads that have a dense layer of their own."""
 
 import torch as th
 from gymnasium import spaces
@@ -12,13 +12,15 @@ from sb3_incremental.spaces import WHOLE, has_channels
 ARCHITECTURES = {
     "nature": [(32, 8, 4), (64, 4, 2), (64, 3, 1)],
     "data-efficient": [(32, 5, 5), (64, 5, 5)],
+    "small": [(16, 8, 4), (32, 4, 2), (32, 3, 1)],
 }
 
 
 class ConvTrunk(BaseFeaturesExtractor):
     """Convolutions only. Unlike ``NatureCNN``, it leaves the dense layer to the noisy, dueling head.
 
-    :param architecture: ``"nature"`` (Mnih et al., 2015) or ``"data-efficient"`` (van Hasselt et al., 2019).
+    :param architecture: ``"nature"`` (Mnih et al., 2015), ``"data-efficient"`` (van Hasselt et al., 2019), or
+        ``"small"``, which has half of nature's channels and normalises each layer.
     """
 
     def __init__(self, observation_space: spaces.Box, architecture: str = "nature") -> None:
@@ -29,8 +31,13 @@ class ConvTrunk(BaseFeaturesExtractor):
         channels, height, width = observation_space.shape
         layers: list[nn.Module] = []
         for out_channels, kernel, stride in ARCHITECTURES[architecture]:
-            layers += [nn.Conv2d(channels, out_channels, kernel, stride), nn.ReLU()]
-            channels, height, width = out_channels, (height - kernel) // stride + 1, (width - kernel) // stride + 1
+            layers.append(nn.Conv2d(channels, out_channels, kernel, stride))
+            if architecture == "small":
+                layers.append(nn.GroupNorm(1, out_channels))
+            layers.append(nn.ReLU())
+            channels = out_channels
+            height = (height - kernel) // stride + 1
+            width = (width - kernel) // stride + 1
         if min(height, width) < 1:
             raise ValueError(f"Images of shape {observation_space.shape} are too small for this CNN. Use MlpPolicy.")
         super().__init__(observation_space, channels * height * width)

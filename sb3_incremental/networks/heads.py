@@ -7,6 +7,7 @@ import torch as th
 from torch import nn
 
 from sb3_incremental.networks.noisy import NoisyLinear
+from sb3_incremental.networks.norms import WideningLayerNorm
 
 
 class Layers(nn.Sequential):
@@ -51,6 +52,7 @@ def make_head(
     per_action: int = 1,
     dueling: bool = False,
     noise_sigma: float | None = None,
+    layer_norm: bool = False,
 ) -> Layers:
     """An MLP whose output ``i * n_actions + a`` is number ``i`` of action ``a``, as in contrib's QR-DQN.
 
@@ -63,7 +65,10 @@ def make_head(
     def hidden_layers(sizes: Sequence[int]) -> list[nn.Module]:
         layers: list[nn.Module] = []
         for n_in, n_out in pairwise(sizes):
-            layers += [linear(n_in, n_out), activation()]
+            layers.append(linear(n_in, n_out))
+            if layer_norm:
+                layers.append(WideningLayerNorm(n_out))
+            layers.append(activation())
         return layers
 
     def stream(sizes: Sequence[int], n_outputs: int) -> Layers:
