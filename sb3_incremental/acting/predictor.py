@@ -22,13 +22,13 @@ class Predictor:
     def __init__(self, learner: Learner) -> None:
         self._learner = learner
         self._policy = policy = learner.policy
-        self._values = Captured(self._online_values, [learner.online], policy.device, learner.records)
+        self._values = Captured(self._compute_values, [learner.predicting], policy.device, learner.records)
         deciders = (policy.predict, policy._predict, policy.obs_to_tensor, learner.online._predict)
         #: Whether a user's policy class chooses its actions in its own way.
         self.policy_decides = not all(str(method.__module__).startswith(GREEDY_PACKAGES) for method in deciders)
 
-    def _online_values(self, observations: Any) -> tuple[th.Tensor]:
-        return (self._learner.values(self._learner.online, observations),)
+    def _compute_values(self, observations: Any) -> tuple[th.Tensor]:
+        return (self._learner.values(self._learner.predicting, observations),)
 
     def q_values(self, observation: Observation) -> np.ndarray:
         batch, _ = as_batch(observation, self._policy.observation_space)

@@ -31,7 +31,7 @@ from typing_extensions import Self
 
 from sb3_incremental.acting.actor import Actor
 from sb3_incremental.acting.step import Step, check_observations, last_observations
-from sb3_incremental.agents import building, growing, saving
+from sb3_incremental.agents import building, growing, saving, steady
 from sb3_incremental.agents.fitting import Expectations, evaluation_envs, set_stage
 from sb3_incremental.agents.options import AgentOptions, checked
 from sb3_incremental.agents.policies import COUNTERPARTS
@@ -102,6 +102,9 @@ class IncrementalAgent(AgentOptions, OffPolicyAlgorithm):  # type: ignore[misc]
             sde_support=False,
             support_multi_env=True,
         )
+        if options["preset"] is not None:
+            given = steady.steady_arguments(self.policy_class, getattr(self, "n_envs", 1), given)
+            options |= given
         for name in options.keys() - {"policy", "env", "device", "exploration", "_init_setup_model", *self.shortcuts}:
             setattr(self, name, options[name])
         self.policy_kwargs = dict(self.policy_kwargs or {})
@@ -112,6 +115,8 @@ class IncrementalAgent(AgentOptions, OffPolicyAlgorithm):  # type: ignore[misc]
         self.exploration_noise = wanted_noise.sigma if wanted_noise else None
         self.exploration_rate = 0.0
         self._n_calls = 0
+        #: The number of envs for which the preset chose ``train_freq`` and ``gradient_steps``.
+        self._paced_envs = getattr(self, "n_envs", 1)
         if options["_init_setup_model"]:
             self._setup_model()
 
@@ -136,8 +141,9 @@ class IncrementalAgent(AgentOptions, OffPolicyAlgorithm):  # type: ignore[misc]
     def _make_loss(self) -> Loss: ...
 
     def head_options(self) -> dict[str, Any]:
-        """How the layers after the features extractor differ from SB3's."""
-        options = {"dueling": self.dueling, "noise_sigma": self.exploration_noise}
+        """How the networks differ from SB3's."""
+        names = ("dueling", "layer_norm", "scale_observations", "scale_values", "weight_averaging")
+        options = {name: getattr(self, name) for name in names} | {"noise_sigma": self.exploration_noise}
         return {name: value for name, value in options.items() if value}
 
     def _setup_model(self) -> None:
@@ -165,7 +171,7 @@ class IncrementalAgent(AgentOptions, OffPolicyAlgorithm):  # type: ignore[misc]
 
         self._setup_lr_schedule()
         self._convert_train_freq()
-        self.exploration_schedule = building.make_epsilon_schedule(self)
+        self.exploration_schedule = building.make_epsilon_schedule(self, self._schedule_steps)
         self.set_random_seed(self.seed)
         self.policy_class = COUNTERPARTS.get(self.policy_class, self.policy_class)
         policy = building.make_policy(
@@ -361,6 +367,8 @@ class IncrementalAgent(AgentOptions, OffPolicyAlgorithm):  # type: ignore[misc]
         )
         if reset_num_timesteps or not self._schedule_steps:
             self._schedule_steps = total_timesteps
+            if self.exploration_fraction is None:
+                self.exploration_schedule = building.make_epsilon_schedule(self, total_timesteps)
         self.exploration_rate = self._scheduled_epsilon()
         self._sync_evaluation_envs()
         self._start_acting(from_scratch=reset_num_timesteps)
@@ -375,14 +383,26 @@ class IncrementalAgent(AgentOptions, OffPolicyAlgorithm):  # type: ignore[misc]
         check_observations(self._last_obs, self.num_timesteps)
         copy_infos_quickly(self.env)
         self._actor.start(self.env, self._last_obs)
+        self._keep_pace()
+        steps_left = self._total_timesteps - self.num_timesteps
         setting = Setting(
             self.exploration_initial_eps,
             self.exploration_final_eps,
-            self.exploration_fraction,
-            steps_left=self._total_timesteps - self.num_timesteps,
+            building.anneal_fraction(self, steps_left),
+            steps_left=steps_left,
             time_limit=read_time_limit(self.env),
         )
         self.exploration.start(setting, from_scratch)
+
+    def _keep_pace(self) -> None:
+        """With another number of envs, the preset still makes as many updates for each transition."""
+        if self.preset is None or self.n_envs == self._paced_envs:
+            return
+        frequency, gradient_steps = steady.steady_pace(self.policy_class, self._paced_envs)
+        if self.train_freq == (frequency, TrainFrequencyUnit.STEP) and self.gradient_steps == gradient_steps:
+            self.train_freq, self.gradient_steps = steady.steady_pace(self.policy_class, self.n_envs)
+            self._convert_train_freq()
+        self._paced_envs = self.n_envs
 
     def _restart_episodes(self) -> None:
         """Reset the env in mid-training, or have the next ``learn`` do it."""
@@ -506,8 +526,11 @@ class IncrementalAgent(AgentOptions, OffPolicyAlgorithm):  # type: ignore[misc]
         beta = 1 - (1 - self.priority_beta) * max(self._current_progress_remaining, 0)
         sample = partial(replay.batch, gamma=self.gamma, beta=beta, normalizer=self._vec_normalize_env)
         rule = Rule(self.double_q, self.advantage_learning, self.bfloat16, self.max_grad_norm)
+        if self.learner.must_measure(self._n_updates, gradient_steps):
+            self.learner.measure(partial(sample, old_share=0.0))
         self._log_loss(self.learner.train(replay, sample, gradient_steps, batch_size, rule))
         self._n_updates += gradient_steps
+        self.learner.update_average(self.weight_averaging, gradient_steps, self._n_updates)
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
 
     def _log_loss(self, loss: float | None) -> None:

@@ -1,5 +1,6 @@
 """An agent's parts, as its arguments describe them."""
 
+import math
 import warnings
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 # The strategy and predict() each have a generator of their own, so that evaluating never changes what is learned.
 STRATEGY_STREAM = 0
 PREDICT_STREAM = 1
+# With exploration_fraction=None, ε falls over this many times the square root of the run's steps.
+ANNEAL_FACTOR = 30
 
 
 def make_generator(seed: int | None, stream: int) -> np.random.Generator:
@@ -46,7 +49,8 @@ def make_policy(
     elif unlocked or head or model.bfloat16 or not has_plain_actions:
         raise ValueError(
             f"{policy_class.__name__} cannot take a staged env, bfloat16, actions other than Discrete(n), "
-            "or a dueling, noisy or categorical head. Derive it from a policy in sb3_incremental.agents.policies."
+            "or layers that SB3 lacks, such as the preset's or a dueling, noisy or categorical head. "
+            "Derive it from a policy in sb3_incremental.agents.policies."
         )
     policy = policy_class(observation_space, action_space, model.lr_schedule, **policy_kwargs)
     return policy.to(model.device)
@@ -110,7 +114,15 @@ def make_strategy(model: "IncrementalAgent", spec: ExplorationSpec) -> Explorati
     return strategy
 
 
-def make_epsilon_schedule(model: "IncrementalAgent") -> Schedule:
-    if model.exploration_fraction == 0:
+def anneal_fraction(model: "IncrementalAgent", steps: int) -> float:
+    """The share of a run of so many steps over which ε falls."""
+    if model.exploration_fraction is None:
+        return min(ANNEAL_FACTOR / math.sqrt(max(steps, 1)), 1.0)
+    return model.exploration_fraction
+
+
+def make_epsilon_schedule(model: "IncrementalAgent", steps: int) -> Schedule:
+    fraction = anneal_fraction(model, steps)
+    if fraction == 0:
         return ConstantSchedule(model.exploration_final_eps)
-    return LinearSchedule(model.exploration_initial_eps, model.exploration_final_eps, model.exploration_fraction)
+    return LinearSchedule(model.exploration_initial_eps, model.exploration_final_eps, fraction)

@@ -14,6 +14,7 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from typing_extensions import dataclass_transform
 
+from sb3_incremental.agents.steady import PRESETS
 from sb3_incremental.bounds import check_between, check_flags, check_positive, check_whole
 from sb3_incremental.exploration import ExplorationSpec
 from sb3_incremental.growth.layers import NEW_WEIGHTS
@@ -23,9 +24,29 @@ Class = TypeVar("Class", bound=type)
 
 #: The least value of each argument that must be whole.
 COUNTS = {"buffer_size": 1, "batch_size": 1, "n_steps": 1, "n_atoms": 2, "gradient_steps": -1, "first_stage": 0}
-SHARES = ("tau", "gamma", "exploration_initial_eps", "exploration_final_eps", "priority_beta", "advantage_learning")
+SHARES = (
+    "tau",
+    "gamma",
+    "exploration_initial_eps",
+    "exploration_final_eps",
+    "priority_beta",
+    "advantage_learning",
+    "weight_averaging",
+)
 AMOUNTS = ("learning_rate", "learning_starts", "target_update_interval", "exploration_fraction", "priority_exponent")
-FLAGS = ("double_q", "dueling", "prioritized_replay", "noisy", "categorical", "fast", "cuda_graphs", "bfloat16")
+FLAGS = (
+    "double_q",
+    "dueling",
+    "prioritized_replay",
+    "noisy",
+    "categorical",
+    "fast",
+    "cuda_graphs",
+    "bfloat16",
+    "layer_norm",
+    "scale_observations",
+    "scale_values",
+)
 
 
 @dataclass_transform(eq_default=False)
@@ -54,12 +75,18 @@ def agent_class(cls: Class) -> Class:
 class AgentOptions:
     """Every agent takes the arguments of SB3's ``DQN`` in their order, and then these by name.
 
+    :param preset: ``"steady"`` gives every argument that is left out a value that suits most tasks untuned.
+    :param exploration_fraction: As in SB3. With None, the share of the run shrinks as the run gets longer.
     :param exploration: A strategy object, a name such as ``"dae"``, a dict with a ``name`` and options, or a
         list of these to combine. The agent works on its own copy, ``model.exploration``. By default, ε-greedy.
     :param double_q: Choose the next action with the online network (van Hasselt et al., 2016).
     :param dueling: Split the head into state value and advantages.
     :param advantage_learning: Lower each target by this share of the action's gap to the best one (Bellemare et
         al., 2016). The best policy stays the same, and is easier to tell from the others.
+    :param layer_norm: Normalise each hidden layer of the head.
+    :param scale_observations: Standardise Box observations inside the network, by statistics from replay.
+    :param scale_values: Learn in a unit that suits the task's returns. Action values stay in the rewards' units.
+    :param weight_averaging: Predict with an average of the weights, which each update moves by this share.
     :param prioritized_replay: Sample transitions in proportion to their error.
     :param priority_exponent: The α of prioritised replay.
     :param priority_beta: Where the importance-sampling exponent starts. It rises to 1 over training.
@@ -86,7 +113,7 @@ class AgentOptions:
     optimize_memory_usage: bool = False
     n_steps: int = 1
     target_update_interval: int = 10_000
-    exploration_fraction: float = 0.1
+    exploration_fraction: float | None = 0.1
     exploration_initial_eps: float = 1.0
     exploration_final_eps: float = 0.05
     max_grad_norm: float | None = 10
@@ -98,10 +125,15 @@ class AgentOptions:
     device: th.device | str = "auto"
     _init_setup_model: bool = True
     _: KW_ONLY
+    preset: str | None = None
     exploration: ExplorationSpec = None
     double_q: bool = False
     dueling: bool = False
     advantage_learning: float = 0.0
+    layer_norm: bool = False
+    scale_observations: bool = False
+    scale_values: bool = False
+    weight_averaging: float = 0.0
     prioritized_replay: bool = False
     priority_exponent: float = 0.5
     priority_beta: float = 0.4
@@ -124,6 +156,8 @@ def _checked(name: str, value: Any) -> Any:
     if name == "train_freq":
         is_pair = isinstance(value, tuple | list) and len(value) == 2
         return (_whole(name, value[0], 1), value[1]) if is_pair else _whole(name, value, 1)
+    if name in ("preset", "exploration_fraction") and value is None:
+        return None
     if name in SHARES:
         check_between(0, 1, **named)
     elif name in AMOUNTS and not (name == "learning_rate" and callable(value)):
@@ -132,6 +166,8 @@ def _checked(name: str, value: Any) -> Any:
         check_flags(**named)
     elif name == "noise_sigma" or (name == "max_grad_norm" and value is not None):
         check_positive(**named)
+    elif name == "preset" and value not in PRESETS:
+        raise unknown(name, value, PRESETS)
     elif name == "new_weights" and value not in NEW_WEIGHTS:
         raise unknown(name, value, NEW_WEIGHTS)
     elif name in ("policy_kwargs", "replay_buffer_kwargs") and not isinstance(value, Mapping | None):

@@ -3,6 +3,7 @@
 Saved models refer to these classes by name, so they must stay importable from here.
 """
 
+import copy
 from typing import Any, ClassVar
 
 import torch as th
@@ -22,7 +23,8 @@ from sb3_incremental.networks.extractors import ConvTrunk
 class ViewingPolicy(BasePolicy):
     """Has the env's spaces, while its networks have only the ``unlocked`` part of them.
 
-    :param head: Options of the networks' heads. The other arguments are those of SB3's policy.
+    :param head: Options of the networks. With ``weight_averaging``, the policy predicts with a third network,
+        ``average_net``. The other arguments are those of SB3's policy.
     """
 
     network_class: ClassVar[type[ViewingNetwork]]
@@ -41,6 +43,9 @@ class ViewingPolicy(BasePolicy):
         self.unlocked = unlocked
         self.head = head or {}
         super().__init__(observation_space, action_space, lr_schedule, *args, **kwargs)
+        self.average_net = None
+        if self.head.get("weight_averaging"):
+            self.average_net = copy.deepcopy(getattr(self, self.network_class.head_name)).eval()
         view = View(observation_space, action_space, unlocked)
         self.masks = Masks(observation_space, action_space, view.actions)
         self.register_buffer("env_actions", view.env_actions, persistent=False)
@@ -53,12 +58,12 @@ class ViewingPolicy(BasePolicy):
         return self.network_class(view=view, head=self.head, **arguments).to(self.device)
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = True) -> th.Tensor:
-        online = getattr(self, self.network_class.head_name)
+        network = self.average_net or getattr(self, self.network_class.head_name)
         masks = self.masks.observed(observation)
         if masks is None:
-            rows = online._predict(observation, deterministic)
+            rows = network._predict(observation, deterministic)
         else:
-            values = online(observation)
+            values = network(observation)
             if values.ndim == 3:
                 values = values.mean(dim=1)
             rows = values.masked_fill(~masks, -th.inf).argmax(dim=1)

@@ -71,4 +71,6 @@ class IncrementalRainbow(IncrementalDQN):
             options["noise_sigma"] = self.noise_sigma
         if self.categorical:
             options["atoms"] = CategoricalLoss(self.n_atoms, self.v_min, self.v_max).first_atoms()
+            # The atoms take care of the scale.
+            options.pop("scale_values", None)
         return options

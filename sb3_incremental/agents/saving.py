@@ -25,7 +25,16 @@ FORMAT_VERSION = 2
 ENTRY = "incremental"
 
 #: The arguments that the weights depend on, with the values of a model that does not record them.
-ARCHITECTURE: dict[str, Any] = {"dueling": False, "noisy": False, "categorical": False}
+ARCHITECTURE: dict[str, Any] = {
+    "dueling": False,
+    "noisy": False,
+    "categorical": False,
+    "layer_norm": False,
+    "scale_observations": False,
+    "scale_values": False,
+    "preset": None,
+}
+RAINBOW_HEAD = ("dueling", "noisy", "categorical")
 C51_ARCHITECTURE = ("n_atoms", "v_min", "v_max")
 
 
@@ -77,7 +86,7 @@ class Saved:
     def check_loadable(self, path: File, agent: Any, options: Mapping[str, Any]) -> None:
         """Refuse a class, or arguments of ``load``, that would give the weights another meaning."""
         if self.family == "dqn" and agent.family == "rainbow":
-            own = self._architecture()
+            own = {name: value for name, value in self._architecture().items() if name in RAINBOW_HEAD}
             if not all(options.get(name, True) == value for name, value in own.items()):
                 listed = ", ".join(f"{name}={value}" for name, value in own.items())
                 raise ValueError(
@@ -94,6 +103,12 @@ class Saved:
                     f"{path} was trained with {name}={value}, and its weights would mean something else with "
                     f"{name}={options[name]}. Leave {name} out, or train a new model."
                 )
+        was_averaged = bool(self.data.get("weight_averaging"))
+        if bool(options.get("weight_averaging", was_averaged)) != was_averaged:
+            raise ValueError(
+                f"{path} was trained {'with' if was_averaged else 'without'} an averaged network, which load() "
+                "cannot add or remove. Leave weight_averaging out, or train a new model."
+            )
 
     def _architecture(self) -> dict[str, Any]:
         values = {name: self.data.get(name, default) for name, default in ARCHITECTURE.items()}

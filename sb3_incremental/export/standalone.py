@@ -23,7 +23,7 @@ class StandalonePolicy(nn.Module):
     def __init__(self, model: IncrementalAgent, signature: Signature) -> None:
         super().__init__()
         learner = model.learner
-        self.network = copy.deepcopy(learner.online).cpu()
+        self.network = copy.deepcopy(learner.predicting).cpu()
         self._loss = learner.loss
         self._keys = list(signature.observations)
         # A ModuleDict would refuse keys with a dot in them.

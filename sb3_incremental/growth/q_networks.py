@@ -16,6 +16,7 @@ from sb3_incremental.growth.placement import Placement
 from sb3_incremental.growth.probes import Movement, Trial, evaluating
 from sb3_incremental.growth.surgery import Surgery
 from sb3_incremental.growth.view import View
+from sb3_incremental.networks.scalers import TYPICAL_OUTPUT
 from sb3_incremental.spaces import Observation
 
 
@@ -36,7 +37,6 @@ def transplant_q_networks(
     samples: Observation | None = None,
     new_weights: str = "safe",
     corrects_young: bool = True,
-    others: Sequence[tuple[Any, Any]] = (),
 ) -> Transplanted:
     """Fill a fresh policy with the weights and optimiser state of ``old``, and check that old values are kept.
 
@@ -45,11 +45,11 @@ def transplant_q_networks(
     :param views: What the old and the new networks see of their envs, if not everything.
     :param samples: Typical old observations, as the networks take them, for the means of retired features.
     :param corrects_young: Whether the optimiser will step under ``YoungWeights``.
-    :param others: More pairs of an old and a fresh network of the same kind, such as an averaged copy.
     """
     name = "quantile_net" if hasattr(old, "quantile_net") else "q_net"
     pairs = [(getattr(old, attribute), getattr(new, attribute)) for attribute in (name, f"{name}_target")]
-    pairs += others
+    if getattr(old, "average_net", None) is not None:
+        pairs.append((old.average_net, new.average_net))
     inner = growth if views is None else growth.seen_through(*views)
     surgery = Surgery(new_weights)
     for before, after in pairs:
@@ -57,6 +57,7 @@ def transplant_q_networks(
         surgery.stack(
             getattr(before, name), getattr(after, name), features, inner.actions, replace(rows, copies=inner.copies)
         )
+        _move_scalers(surgery, before, after, inner)
         surgery.rest(before, after)
     surgery.rest(old, new)
     if new_weights != "authors":
@@ -68,13 +69,31 @@ def transplant_q_networks(
     trial = Trial(surgery, growth, old_values, new_values, views[0] if views else None)
     with evaluating(*old_networks, *new_networks):
         if new_weights == "safe":
-            support = getattr(old_networks[0], "support", None)
-            scale = 1.0 if support is None else float(support.abs().max())
-            trial.check(type(old_networks[0].features_extractor).__name__, scale)
+            trial.check(type(old_networks[0].features_extractor).__name__, _value_scale(old_networks[0]))
         moved = trial.settle(samples)
         if samples is not None and len(features.retired):
             features = replace(features, means=_mean_features(old_networks[0], samples))
     return Transplanted(features, moved)
+
+
+def _move_scalers(surgery: Surgery, old: Any, new: Any, growth: Growth) -> None:
+    """Old features keep their statistics, and new ones have yet to be measured."""
+    old_scalers = {scaler.key: scaler for scaler in getattr(old, "feature_scalers", ())}
+    for scaler in getattr(new, "feature_scalers", ()):
+        source = old_scalers.get(growth.old_keys.get(scaler.key))
+        if source is None:
+            surgery.leave_fresh(scaler.buffers())
+        else:
+            surgery.per_feature(source, scaler, growth.entries[scaler.key].encoded)
+
+
+def _value_scale(network: Any) -> float:
+    """The size of the numbers that a network's values are made of."""
+    if getattr(network, "support", None) is not None:
+        return float(network.support.abs().max())
+    if getattr(network, "value_scaler", None) is not None:
+        return float(network.value_scaler.unit) * TYPICAL_OUTPUT
+    return 1.0
 
 
 def _values(networks: Sequence[Any], actions: list[int], device: th.device) -> Callable[[Observation], th.Tensor]:

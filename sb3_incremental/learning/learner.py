@@ -24,6 +24,9 @@ from sb3_incremental.spaces import entries, shape_of
 # A round of updates samples this many transitions at a time, if an observation has at most this many numbers.
 BURST_ROWS = 512
 BURST_MAX_FEATURES = 1024
+# The scalers take in so many transitions before the first update, and again after every so many updates.
+MEASURED_ROWS = 256
+MEASURE_INTERVAL = 64
 # The averaged weights never reach back further than about this share of all updates so far.
 LONGEST_AVERAGE = 0.1
 
@@ -78,8 +81,7 @@ class Learner:
         #: The network behind ``predict``.
         self.predicting: Any = self.online if self.average is None else self.average
         self.networks = [network for network in (self.online, self.target, self.average) if network is not None]
-        #: Whether the networks have scalers, which :meth:`measure` must keep up to date.
-        self.has_scalers = isinstance(self.online, ViewingNetwork) and bool(self.online.scaler_buffers())
+        self._has_scalers = isinstance(self.online, ViewingNetwork) and bool(self.online.scaler_buffers())
         self._value_scaler = getattr(self.online, "value_scaler", None)
         self.masks = Masks(policy.observation_space, policy.action_space, view.actions)
         self.rule = Rule()
@@ -224,13 +226,20 @@ class Learner:
     @th.no_grad()
     def update_average(self, rate: float, new_updates: int, all_updates: int) -> None:
         """Move the averaged network as if by ``rate`` after each of the last updates, or by more while it is young."""
+        if self.average is None or not new_updates:
+            return
         rate = min(max(rate, 1 / (LONGEST_AVERAGE * all_updates)), 1.0)
         share = 1 - (1 - rate) ** new_updates
         _follow(self.average, self.online, share)
 
+    def must_measure(self, past_updates: int, next_updates: int) -> bool:
+        """Whether the scalers are due for a batch before this round of updates."""
+        return self._has_scalers and -past_updates % MEASURE_INTERVAL < next_updates
+
     @th.no_grad()
-    def measure(self, batch: Batch) -> None:
+    def measure(self, sample: Sampler) -> None:
         """Fit the scalers of all networks to one more batch."""
+        batch, _ = sample(MEASURED_ROWS)
         device = self.policy.device
         rewards = th.as_tensor(batch.rewards, device=device)
         discounts = th.as_tensor(batch.discounts, device=device)
