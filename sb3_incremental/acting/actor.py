@@ -53,9 +53,9 @@ class Actor:
         n_actions = len(self._learner.view.actions)
         return self._for_env(random_actions(strategy.rng, len(self.episode_steps), n_actions, self.masks))
 
-    def choose(self, strategy: Exploration, observations: Any, epsilon: float) -> np.ndarray:
+    def choose(self, strategy: Exploration, observations: Any, epsilon: float, advantage_learning: float) -> np.ndarray:
         """The strategy's action for each env. ``epsilon`` is what the agent's schedule gives now."""
-        choice = Choice(self, observations, epsilon)
+        choice = Choice(self, observations, epsilon, advantage_learning)
         rows = strategy.act(choice)
         if self.predictor.policy_decides:
             is_greedy = (rows == best_actions(choice.q_values, self.masks)) & ~strategy.explored
@@ -83,7 +83,7 @@ class Actor:
         if choice is not None:
             self.choice = None
             rows = self._learner.view.rows[action_indices(self._action_space, step.actions)]
-            td_targets = partial(self._td_targets, choice, rows, step, next_masks, gamma, advantage_learning)
+            td_targets = partial(self._td_targets, step, next_masks, gamma)
             outcome = Outcome(rows, step.rewards, step.dones, td_targets, partial(self.features, step.reached))
             strategy.observe(choice, outcome)
             bonus = strategy.bonus(outcome)
@@ -108,25 +108,18 @@ class Actor:
 
     def _td_targets(
         self,
-        choice: "Choice",
-        rows: np.ndarray,
         step: Step,
         next_masks: np.ndarray | None,
         gamma: float,
-        advantage_learning: float,
         envs: np.ndarray,
     ) -> np.ndarray:
-        """What the values of some envs' last actions are trained towards, over one step. NaN where that is unknown."""
+        """The one-step TD targets of some envs' last actions. NaN where they are unknown."""
         values = self._learner.target_values(step.reached, envs)
         masks = both(next_masks, self._learner.masks.observed(step.reached))
         if masks is not None:
             values = np.where(masks[envs], values, np.nan)
         following = np.where(step.terminated(envs), 0, np.fmax.reduce(values, axis=1))
-        targets = step.rewards[envs] + gamma * following
-        if advantage_learning:
-            gaps = choice.q_values[envs].max(axis=1) - choice.q_values[envs, rows[envs]]
-            targets = targets - advantage_learning * gaps
-        return targets
+        return step.rewards[envs] + gamma * following
 
     def _read_env_masks(self) -> list[Any] | None:
         return None if self._masking_env is None else self._masking_env.env_method("action_masks")
@@ -161,19 +154,24 @@ class Choice:
 
     actions: np.ndarray
 
-    def __init__(self, actor: Actor, observations: Any, epsilon: float) -> None:
+    def __init__(self, actor: Actor, observations: Any, epsilon: float, advantage_learning: float) -> None:
         self.observations = observations
         self.episode_steps = actor.episode_steps
         self.masks = actor.masks
         self.scheduled_epsilon = epsilon
         self._actor = actor
+        self._advantage_learning = advantage_learning
         self._outputs: list[np.ndarray] = []
 
     @property
     def q_values(self) -> np.ndarray:
         if not self._outputs:
             self._outputs = self._actor.look(self.observations)
-        return self._outputs[0]
+        values = self._outputs[0]
+        if not self._advantage_learning:
+            return values
+        # Advantage learning widens each gap by 1 / (1 - its share). Strategies get the true ones.
+        return values + self._advantage_learning * (values.max(axis=1, keepdims=True) - values)
 
     @property
     def features(self) -> np.ndarray:

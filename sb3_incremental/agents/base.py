@@ -467,7 +467,7 @@ class IncrementalAgent(AgentOptions, OffPolicyAlgorithm):  # type: ignore[misc]
         if self.num_timesteps < learning_starts:
             actions = self._actor.warm_up(self.exploration)
             return actions, actions
-        actions = self._actor.choose(self.exploration, self._last_obs, self.exploration_rate)
+        actions = self._actor.choose(self.exploration, self._last_obs, self.exploration_rate, self.advantage_learning)
         self.exploration_rate = self.exploration.mean_epsilon
         if getattr(self.predict, "__func__", None) is not IncrementalAgent.predict:
             # SB3 trains through predict(), so a user's own has the last word. Ours answers it with that choice.

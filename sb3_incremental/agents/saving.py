@@ -194,4 +194,14 @@ def _from_format_1(old: Mapping[str, Any]) -> dict[str, Any]:
     state["knows_normalization"] = frame_stack is not None
     state["uses_masks"] = False
     state["replay_changes"] = []
+    state["exploration"] = _with_paper_rule(state["exploration"])
     return state
+
+
+def _with_paper_rule(options: dict[str, Any]) -> dict[str, Any]:
+    """In format 1, DAE and its halves had no other rule."""
+    if options["name"] == "combined":
+        return options | {"parts": [_with_paper_rule(part) for part in options["parts"]]}
+    if options["name"] in ("dae", "explorer", "meta_policy"):
+        return options | {"paper_rule": True}
+    return options

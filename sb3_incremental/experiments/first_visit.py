@@ -19,7 +19,7 @@ from sb3_incremental.exploration.base import best_actions
 from sb3_incremental.jobs import Job
 
 SEEDS = range(100, 150)
-AUTHORS_EXPLORER: dict[str, Any] = dict(net_arch=(512, 512), learning_rate=1e-4, update_every=1)
+AUTHORS_EXPLORER: dict[str, Any] = dict(net_arch=(512, 512), learning_rate=1e-4, update_every=1, paper_rule=True)
 
 
 @dataclass(eq=False)

@@ -95,7 +95,9 @@ class Exploration:
 
     def setup(self, n_actions: int, n_features: int, n_envs: int, rng: np.random.Generator, fast: bool) -> None:
         """Build networks and state. All randomness must come from ``rng``."""
-        self.n_actions, self.n_envs, self.rng = n_actions, n_envs, rng
+        self.n_actions = n_actions
+        self.n_envs = n_envs
+        self.rng = rng
         self.mean_epsilon = 0.0
         self._repeating: list[list[int]] = []
 
@@ -109,7 +111,10 @@ class Exploration:
 
     def act(self, situation: Situation) -> np.ndarray:
         epsilon = self.epsilon(situation)
-        self.mean_epsilon = sum(epsilon.tolist()) / self.n_envs if isinstance(epsilon, np.ndarray) else epsilon
+        if isinstance(epsilon, np.ndarray):
+            self.mean_epsilon = sum(epsilon.tolist()) / self.n_envs
+        else:
+            self.mean_epsilon = epsilon
         self.explored = self.rng.random(self.n_envs) < epsilon
         n_exploring = np.count_nonzero(self.explored)
         actions = self.exploratory_actions(situation) if n_exploring else self.greedy_actions(situation)
@@ -169,7 +174,8 @@ class Exploration:
     def set_counters(self, counters: dict[str, Any]) -> None:
         self.rng.bit_generator.state = counters["rng"]
         self._repeating = [entry for entry in counters.get("repeating", []) if entry[0] < self.n_envs]
-        vars(self).update({name: counters[name] for name in self.counters})
+        for name in counters.keys() & set(self.counters):
+            setattr(self, name, counters[name])
 
     def options(self) -> dict[str, Any]:
         """The dict from which :func:`make_exploration` builds this strategy anew."""
@@ -188,7 +194,9 @@ def as_options(spec: ExplorationSpec) -> dict[str, Any]:
         raise TypeError(
             f"exploration must be a strategy object, its name, a dict of its options or a list of these, not {spec!r}."
         )
-    return {"name": spec} if isinstance(spec, str) else dict(spec or {})
+    if isinstance(spec, str):
+        return {"name": spec}
+    return dict(spec or {})
 
 
 def make_exploration(spec: ExplorationSpec) -> Exploration:

@@ -36,13 +36,16 @@ class Combined(Exploration, name="combined"):
         names = [strategy.name for strategy in self.strategies]
         if not names or len(set(names)) < len(names):
             raise ValueError(f"A list of exploration strategies needs at least one, and each only once; got {names}.")
-        for number in self._overriding("act"):
-            raise ValueError(f"{names[number]} chooses its actions alone, so it cannot be combined.")
+        if loners := self._overriding("act"):
+            raise ValueError(f"{names[loners[0]]} chooses its actions alone, so it cannot be combined.")
         for hook, decision in DECISIONS.items():
-            if len(rivals := [names[number] for number in self._overriding(hook)]) > 1:
+            rivals = [names[number] for number in self._overriding(hook)]
+            if len(rivals) > 1:
                 raise ValueError(f"{' and '.join(rivals)} each decide {decision}. Keep one of them.")
         scheduled = [number for number, strategy in enumerate(self.strategies) if strategy.follows_schedule]
-        self._decider = {hook: [*self._overriding(hook), *scheduled, 0][0] for hook in DECISIONS}
+        # What no part is made to decide falls to the first that follows the agent's schedule.
+        default = min(scheduled, default=0)
+        self._decider = {hook: min(self._overriding(hook), default=default) for hook in DECISIONS}
         self._own_max_repeat = self.max_repeat
         self.max_repeat = max(strategy.max_repeat for strategy in (self, *self.strategies))
 

@@ -8,7 +8,7 @@ from sb3_incremental.exploration.meta_policy import MetaPolicy
 
 @dataclass(eq=False)
 class DAE(MetaPolicy, Explorer, name="dae"):
-    """Explores where values are still wrong, with the action that was tried least there.
+    """Explores where values are still wrong, with an action that has seldom been tried there.
 
     It has the options of its two halves, :class:`MetaPolicy` and :class:`Explorer`.
     """

@@ -6,6 +6,7 @@ import numpy as np
 import torch as th
 from torch.nn import functional as F
 
+from sb3_incremental.bounds import check_flags
 from sb3_incremental.exploration.base import Outcome, Situation, best_actions
 from sb3_incremental.exploration.online_model import WithModels
 from sb3_incremental.growth.change import Placement
@@ -14,14 +15,20 @@ from sb3_incremental.growth.layers import NewRows
 
 @dataclass(eq=False, kw_only=True)
 class Explorer(WithModels, name="explorer"):
-    """Explores with the action tried least in a state: the argmin of Φ(a|s), which predicts the action taken.
+    """Explores with an action that is rare in a state. Φ(a|s) predicts the action taken, and is drawn by 1 / Φ.
 
     Alone, this is DAE without the Meta Policy, and ε is the agent's.
 
     :param new_action_logit: Where a new action's logit in Φ starts, relative to the mean of the old ones.
+    :param paper_rule: Always take the argmin of Φ, as in the paper. That repeats one bad action many times over.
     """
 
     new_action_logit: float = -10.0
+    paper_rule: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_flags(paper_rule=self.paper_rule)
 
     def setup(self, n_actions: int, n_features: int, n_envs: int, rng: np.random.Generator, fast: bool) -> None:
         super().setup(n_actions, n_features, n_envs, rng, fast)
@@ -32,7 +39,11 @@ class Explorer(WithModels, name="explorer"):
         return F.cross_entropy(logits, actions)
 
     def exploratory_actions(self, situation: Situation) -> np.ndarray:
-        return best_actions(-self.explorer.logits(situation.features), situation.masks)
+        scores = -self.explorer.logits(situation.features)
+        if not self.paper_rule:
+            # The argmax under Gumbel noise is a draw in proportion to exp(score), and cannot overflow.
+            scores = scores + self.rng.gumbel(size=scores.shape)
+        return best_actions(scores, situation.masks)
 
     def observe(self, situation: Situation, outcome: Outcome) -> None:
         super().observe(situation, outcome)

@@ -28,5 +28,6 @@ def repeat_actions(
         if env not in current:
             current[env] = int(actions[env]), min(int(rng.zipf(ZIPF_EXPONENT)), max_repeat)
     for env, (action, _) in current.items():
-        actions[env], explored[env] = action, True
+        actions[env] = action
+        explored[env] = True
     return [[env, action, left - 1] for env, (action, left) in current.items() if left > 1]
