@@ -14,8 +14,8 @@ from sb3_incremental.networks.heads import output_layer
 
 # The logged mean of the TD-error rate caps each rate here, because targets near 0 give huge ones.
 LOGGED_RATE_CAP = 10.0
-# Ψ starts at about 0.02, so that ε leaves the agent's schedule only where errors have been seen.
-FIRST_LOGIT = -4.0
+# Ψ starts at about 0.98, since no value is right yet.
+FIRST_LOGIT = 4.0
 # The typical size of a target is a mean over about this many of the latest ones.
 TARGET_WINDOW = 100
 
@@ -47,6 +47,8 @@ class MetaPolicy(WithModels, name="meta_policy"):
     min_epsilon: float | None = None
     max_epsilon: float = 0.2
     paper_rule: bool = field(default=False, kw_only=True)
+    # Ψ learns only from exploring steps, so at a lower rate ε would stay at its cap for most of a short run.
+    learning_rate: float = field(default=5e-3, kw_only=True)
 
     counters = ("n_targets", "typical_target")
 
