@@ -15,6 +15,7 @@ from sb3_incremental.fast import Captured
 from sb3_incremental.growth.vec_envs import envs_have
 from sb3_incremental.learning.learner import Learner
 from sb3_incremental.learning.networks import takes_features
+from sb3_incremental.learning.settling import Settling
 from sb3_incremental.masks import both
 from sb3_incremental.replay import Replay
 from sb3_incremental.spaces import MASK_KEY, action_indices, count_actions, env_actions
@@ -53,17 +54,39 @@ class Actor:
         n_actions = len(self._learner.view.actions)
         return self._for_env(random_actions(strategy.rng, len(self.episode_steps), n_actions, self.masks))
 
-    def choose(self, strategy: Exploration, observations: Any, epsilon: float, advantage_learning: float) -> np.ndarray:
+    def choose(
+        self,
+        strategy: Exploration,
+        observations: Any,
+        epsilon: float,
+        advantage_learning: float,
+        settling: Settling | None,
+    ) -> np.ndarray:
         """The strategy's action for each env. ``epsilon`` is what the agent's schedule gives now."""
         choice = Choice(self, observations, epsilon, advantage_learning)
         rows = strategy.act(choice)
         if self.predictor.policy_decides:
             is_greedy = (rows == best_actions(choice.q_values, self.masks)) & ~strategy.explored
             rows = np.where(is_greedy, self.predictor.policys_choice(observations, rows, self.masks), rows)
+        if settling is not None:
+            rows = self._with_tries(rows, settling, strategy.rng)
         choice.actions = self._for_env(rows)
         self.choice = choice
         self.epsilon = strategy.mean_epsilon
         return choice.actions
+
+    def _with_tries(self, rows: np.ndarray, settling: Settling, rng: np.random.Generator) -> np.ndarray:
+        """A new action starts no higher than the best old one, so it has to be tried on purpose."""
+        n_actions = len(self._learner.view.actions)
+        chance = settling.try_chance(n_actions)
+        if chance == 0:
+            return rows
+        candidates = np.zeros((len(rows), n_actions), bool)
+        candidates[:, settling.new_actions] = True
+        if self.masks is not None:
+            candidates &= self.masks
+        tries = (rng.random(len(rows)) < chance) & candidates.any(axis=1)
+        return np.where(tries, random_actions(rng, len(rows), n_actions, candidates), rows)
 
     def observe(
         self, step: Step, strategy: Exploration, replay: Replay, gamma: float, advantage_learning: float

@@ -3,7 +3,7 @@
 import copy
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import fields
+from dataclasses import asdict, fields
 from functools import partial
 from typing import Any, ClassVar
 
@@ -47,8 +47,10 @@ from sb3_incremental.growth.record import GrowthRecord
 from sb3_incremental.growth.samples import Summary
 from sb3_incremental.growth.vec_envs import envs_have
 from sb3_incremental.growth.view import Unlocked, View
-from sb3_incremental.learning.learner import Learner, Rule
+from sb3_incremental.learning.learner import Learner, Rule, Sampler
 from sb3_incremental.learning.loss import Loss
+from sb3_incremental.learning.old_replay import tend_old_replay
+from sb3_incremental.learning.settling import Settling
 from sb3_incremental.names import unknown
 from sb3_incremental.replay import as_replay
 from sb3_incremental.replay.files import read_buffer, write_buffer
@@ -160,6 +162,10 @@ class IncrementalAgent(AgentOptions, OffPolicyAlgorithm):  # type: ignore[misc]
         self.replay_changes: list[Any] = state["replay_changes"]
         #: The ``total_timesteps`` that ε's schedule was laid out for. Training on does not stretch it.
         self._schedule_steps: int = state["schedule_steps"]
+        #: The value of ``num_timesteps`` at which that schedule began.
+        self._schedule_start: int = state["schedule_start"]
+        #: How far the agent has come since its last growth. None before any, and with ``old_replay="keep"``.
+        self.settling: Settling | None = state["settling"] and Settling(**state["settling"])
         self._has_env_masks: bool = state["uses_masks"]
         record = state.get("last_growth")
         #: What the last growth kept, moved, added and retired. Printing it gives a table.
@@ -333,15 +339,37 @@ class IncrementalAgent(AgentOptions, OffPolicyAlgorithm):  # type: ignore[misc]
         )
         gradient_steps = self.gradient_steps if self.gradient_steps >= 0 else rollout.episode_timesteps
         if rollout.continue_training and gradient_steps > 0 and self._is_warm():
-            self.train(batch_size=self.batch_size, gradient_steps=gradient_steps)
+            self._train_rounds(gradient_steps, rollout.episode_timesteps)
         return rollout.continue_training
+
+    def _train_rounds(self, gradient_steps: int, n_collected: int) -> None:
+        """One round of updates, or several while the agent settles after a growth."""
+        assert self.replay_buffer is not None
+        n_rounds = 1
+        if self.settling is not None:
+            tend_old_replay(self.settling, as_replay(self.replay_buffer), self._mean_error)
+            n_rounds = self.settling.rounds(self.settling_updates, gradient_steps * self.batch_size / n_collected)
+        self.train(batch_size=self.batch_size, gradient_steps=gradient_steps)
+        for _ in range(n_rounds - 1):
+            # The target network keeps pace with the updates, as if the steps had been taken again.
+            self._advance_target(n_collected // self.n_envs)
+            self.train(batch_size=self.batch_size, gradient_steps=gradient_steps)
+
+    @property
+    def _is_grown(self) -> bool:
+        """Such an agent goes on with its policy, and never needs the random warm-up."""
+        return bool(self.grown_at) and self._n_updates > 0
 
     def _is_warm(self) -> bool:
         """A trained agent that goes on without its replay must refill it too, or it would overfit a few steps."""
         buffer = self.replay_buffer
         assert buffer is not None
+        if self._is_grown and self.settling is not None and building.uses_our_buffer(self):
+            replay = as_replay(buffer)
+            least = min(self.learning_starts, self.settling.least_new(replay.n_old), buffer.buffer_size)
+            return replay.n_new >= max(least, 1)
         has_enough = buffer.full or buffer.size() * buffer.n_envs >= max(self.learning_starts, 1)
-        return self.num_timesteps > self.learning_starts and has_enough
+        return has_enough and (self._is_grown or self.num_timesteps > self.learning_starts)
 
     def _setup_learn(
         self,
@@ -362,17 +390,25 @@ class IncrementalAgent(AgentOptions, OffPolicyAlgorithm):  # type: ignore[misc]
             episode_steps = np.zeros(self.n_envs, int)
         # Users may have changed layers or options since the last run.
         self._use_policy(self.policy, episode_steps)
+        keeps_schedule = self._is_grown and self._schedule_steps > 0
+        if reset_num_timesteps and keeps_schedule:
+            self._schedule_start -= self.num_timesteps
         total_timesteps, self._callback = super()._setup_learn(
             total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
         )
-        if reset_num_timesteps or not self._schedule_steps:
-            self._schedule_steps = total_timesteps
-            if self.exploration_fraction is None:
-                self.exploration_schedule = building.make_epsilon_schedule(self, total_timesteps)
+        if not keeps_schedule and (reset_num_timesteps or not self._schedule_steps):
+            self._start_schedule(0)
         self.exploration_rate = self._scheduled_epsilon()
         self._sync_evaluation_envs()
         self._start_acting(from_scratch=reset_num_timesteps)
         return total_timesteps, self._callback
+
+    def _start_schedule(self, start: int) -> None:
+        """Lay ε's schedule out from this step to the end of the run."""
+        self._schedule_start = start
+        self._schedule_steps = self._total_timesteps - start
+        if self.exploration_fraction is None:
+            self.exploration_schedule = building.make_epsilon_schedule(self, self._schedule_steps)
 
     def _sync_evaluation_envs(self) -> None:
         for env in evaluation_envs(self._callback):
@@ -464,10 +500,12 @@ class IncrementalAgent(AgentOptions, OffPolicyAlgorithm):  # type: ignore[misc]
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
     ) -> tuple[np.ndarray, np.ndarray]:
-        if self.num_timesteps < learning_starts:
+        if self.num_timesteps < learning_starts and not self._is_grown:
             actions = self._actor.warm_up(self.exploration)
             return actions, actions
-        actions = self._actor.choose(self.exploration, self._last_obs, self.exploration_rate, self.advantage_learning)
+        actions = self._actor.choose(
+            self.exploration, self._last_obs, self.exploration_rate, self.advantage_learning, self.settling
+        )
         self.exploration_rate = self.exploration.mean_epsilon
         if getattr(self.predict, "__func__", None) is not IncrementalAgent.predict:
             # SB3 trains through predict(), so a user's own has the last word. Ours answers it with that choice.
@@ -488,6 +526,10 @@ class IncrementalAgent(AgentOptions, OffPolicyAlgorithm):  # type: ignore[misc]
             self._update_info_buffer(step.infos, step.dones)
         self._store_transition(buffer, step.actions, step.observations, step.rewards, step.dones, step.infos)
         self._actor.observe(step, self.exploration, as_replay(buffer), self.gamma, self.advantage_learning)
+        if self.settling is not None and self.settling.count(step.rewards):
+            # The old policy earns nothing here, so the agent must search as a new one would.
+            self._start_schedule(self.num_timesteps)
+            self.learner.reopen_scalers()
         self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
         self._on_step()
 
@@ -509,29 +551,44 @@ class IncrementalAgent(AgentOptions, OffPolicyAlgorithm):  # type: ignore[misc]
         self._last_obs = new_obs
 
     def _on_step(self) -> None:
-        self._n_calls += 1
-        if self._n_calls % max(self.target_update_interval // self.n_envs, 1) == 0:
-            self.learner.copy_to_target(self.tau)
+        self._advance_target(1)
         self.logger.record("rollout/exploration_rate", self.exploration_rate)
         self.exploration_rate = self._scheduled_epsilon()
 
+    def _advance_target(self, n_calls: int) -> None:
+        """Count steps of the vectorised env, and update the target network as often as falls due in them."""
+        interval = max(self.target_update_interval // self.n_envs, 1)
+        n_due = (self._n_calls + n_calls) // interval - self._n_calls // interval
+        self._n_calls += n_calls
+        if n_due:
+            self.learner.copy_to_target(self.tau if n_due == 1 else 1 - (1 - self.tau) ** n_due)
+
     def _scheduled_epsilon(self) -> float:
-        return self.exploration_schedule(1 - self.num_timesteps / max(self._schedule_steps, 1))
+        steps = self.num_timesteps - self._schedule_start
+        return self.exploration_schedule(1 - steps / max(self._schedule_steps, 1))
 
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
         self._follow_policy()
         self._update_learning_rate(self.policy.optimizer)
         assert self.replay_buffer is not None
         replay = as_replay(self.replay_buffer)
-        beta = 1 - (1 - self.priority_beta) * max(self._current_progress_remaining, 0)
-        sample = partial(replay.batch, gamma=self.gamma, beta=beta, normalizer=self._vec_normalize_env)
+        sample = self._sampler(self.settling.old_share(replay.n_old, replay.n_new) if self.settling else None)
         rule = Rule(self.double_q, self.advantage_learning, self.bfloat16, self.max_grad_norm)
         if self.learner.must_measure(self._n_updates, gradient_steps):
-            self.learner.measure(partial(sample, old_share=0.0))
+            self.learner.measure(self._sampler(old_share=0.0))
         self._log_loss(self.learner.train(replay, sample, gradient_steps, batch_size, rule))
         self._n_updates += gradient_steps
         self.learner.update_average(self.weight_averaging, gradient_steps, self._n_updates)
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
+
+    def _sampler(self, old_share: float | None) -> Sampler:
+        assert self.replay_buffer is not None
+        beta = 1 - (1 - self.priority_beta) * max(self._current_progress_remaining, 0)
+        batch = as_replay(self.replay_buffer).batch
+        return partial(batch, gamma=self.gamma, beta=beta, normalizer=self._vec_normalize_env, old_share=old_share)
+
+    def _mean_error(self, old_share: float) -> float:
+        return self.learner.mean_error(self._sampler(old_share))
 
     def _log_loss(self, loss: float | None) -> None:
         if loss is not None:
@@ -606,6 +663,7 @@ class IncrementalAgent(AgentOptions, OffPolicyAlgorithm):  # type: ignore[misc]
         renamed: Mapping[str, str] | None = None,
         retired: Iterable[str] | None = None,
         net_arch: Sequence[int] | None = None,
+        old_replay: str | None = None,
     ) -> Self:
         """Grow to the next release of the env, and switch to it. If that fails, the model is as it was.
 
@@ -618,18 +676,19 @@ class IncrementalAgent(AgentOptions, OffPolicyAlgorithm):  # type: ignore[misc]
         :param renamed: ``{old name: new name}`` for actions, features and Dict keys.
         :param retired: The names of those that the new env no longer has.
         :param net_arch: Wider hidden layers, which compute the same values.
+        :param old_replay: For this growth only, in the place of the agent's own.
         """
         self._finish_step()
         self._follow_policy()
         maps = {"action_map": action_map, "observation_map": observation_map, "copy_actions": copy_actions}
-        self._become(growing.to_env(self, env, net_arch, renamed=renamed, retired=retired, **maps))
+        self._become(growing.to_env(self, env, net_arch, old_replay, renamed=renamed, retired=retired, **maps))
         return self
 
-    def next_stage(self) -> None:
+    def next_stage(self, old_replay: str | None = None) -> None:
         """Grow to the next stage of a staged env. Episodes under way are cut short."""
         self._finish_step()
         self._follow_policy()
-        self._become(growing.to_next_stage(self))
+        self._become(growing.to_next_stage(self, old_replay))
 
     def _become(self, grown: growing.Grown) -> None:
         """Swap in parts that are ready. Nothing here can fail."""
@@ -650,6 +709,7 @@ class IncrementalAgent(AgentOptions, OffPolicyAlgorithm):  # type: ignore[misc]
         if grown.buffer is not None and grown.just_unlocked is not None:
             as_replay(grown.buffer).mark_old(grown.just_unlocked)
         self.exploration = grown.exploration
+        self.settling = grown.settling
         self._expectations = Expectations(grown.interface, grown.normalization, knows_normalization=True)
         self._has_env_masks = self._has_env_masks and not is_new_env
         self._use_env(env)
@@ -658,6 +718,8 @@ class IncrementalAgent(AgentOptions, OffPolicyAlgorithm):  # type: ignore[misc]
         if env.num_envs != self.n_envs:
             self.n_envs = env.num_envs
             self.set_exploration(self.exploration, keep_state=True)
+        if self.replay_buffer is None:
+            self._setup_buffer(may_wait=self._callback is None)
         if not is_new_env:
             self._sync_evaluation_envs()
         elif self.seed is not None:
@@ -676,7 +738,9 @@ class IncrementalAgent(AgentOptions, OffPolicyAlgorithm):  # type: ignore[misc]
             "env_stage": self.env_stage,
             "unlocked": self.unlocked,
             "replay_changes": self.replay_changes,
+            "schedule_start": self._schedule_start,
             "schedule_steps": self._schedule_steps,
+            "settling": self.settling and asdict(self.settling),
             "interface": expectations.interface.to_json(),
             "normalization": expectations.normalization and expectations.normalization.to_json(),
             "knows_normalization": expectations.knows_normalization,
@@ -787,7 +851,7 @@ class IncrementalAgent(AgentOptions, OffPolicyAlgorithm):  # type: ignore[misc]
     def _excluded_save_params(self) -> list[str]:
         parts = ["learner", "exploration", "_actor", "_expectations", "_predict_rng", "_open_step", "_callback"]
         in_our_entry = ["grown_at", "env_stage", "unlocked", "replay_changes", "_schedule_steps", "_has_env_masks"]
-        in_our_entry += ["last_growth", "_summary"]
+        in_our_entry += ["last_growth", "_summary", "_schedule_start", "settling"]
         return [*super()._excluded_save_params(), *parts, *in_our_entry]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:

@@ -25,6 +25,8 @@ from sb3_incremental.growth.q_networks import transplant_q_networks
 from sb3_incremental.growth.record import GrowthRecord, describe_layers, describe_replay, record_growth
 from sb3_incremental.growth.samples import Samples, Summary, count_samples, grown_summary, imagined_samples, summarize
 from sb3_incremental.growth.view import Unlocked, View
+from sb3_incremental.learning.settling import OLD_REPLAY, Settling, patience_after, settling_length
+from sb3_incremental.names import unknown
 from sb3_incremental.networks.noisy import noisy_layers
 from sb3_incremental.replay import as_replay
 from sb3_incremental.replay.identity import describe_change
@@ -56,10 +58,13 @@ class Grown:
     replay_changes: list[Any]
     summary: Summary
     record: GrowthRecord
+    settling: Settling | None
 
 
 @refusing()
-def to_env(model: "IncrementalAgent", env: GymEnv | str, net_arch: NetArch | None, **matching: Any) -> Grown:
+def to_env(
+    model: "IncrementalAgent", env: GymEnv | str, net_arch: NetArch | None, old_replay: str | None, **matching: Any
+) -> Grown:
     """Grow to the first stage of ``env`` that shows all that the model holds.
 
     :param matching: The arguments of :func:`find_growth`.
@@ -78,18 +83,18 @@ def to_env(model: "IncrementalAgent", env: GymEnv | str, net_arch: NetArch | Non
         unlocked = plan.unlocked(env_stage, vec_env.observation_space)
         if growth.fits(model.learner.view, View(vec_env.observation_space, vec_env.action_space, unlocked)):
             break
-    return _grown(model, vec_env, growth, env_stage, policy_kwargs, is_next_stage=False)
+    return _grown(model, vec_env, growth, env_stage, policy_kwargs, old_replay, is_next_stage=False)
 
 
 @refusing()
-def to_next_stage(model: "IncrementalAgent") -> Grown:
+def to_next_stage(model: "IncrementalAgent", old_replay: str | None) -> Grown:
     if model.env is None or not model.stages_left:
         raise GrowthError(
             "The env has no further stage. Stage it with ExpandingActions or ExpandingObservations, "
             "or call expand(env)."
         )
     growth = find_growth(model.interface, model.interface)
-    return _grown(model, model.env, growth, model.env_stage + 1, model.policy_kwargs, is_next_stage=True)
+    return _grown(model, model.env, growth, model.env_stage + 1, model.policy_kwargs, old_replay, is_next_stage=True)
 
 
 def _grown(
@@ -98,8 +103,13 @@ def _grown(
     growth: Growth,
     env_stage: int,
     policy_kwargs: dict[str, Any],
+    old_replay: str | None,
     is_next_stage: bool,
 ) -> Grown:
+    if old_replay is None:
+        old_replay = model.old_replay
+    if old_replay not in OLD_REPLAY:
+        raise GrowthError(str(unknown("old_replay", old_replay, OLD_REPLAY)))
     unlocked = read_plan(env).unlocked(env_stage, env.observation_space)
     views = model.learner.view, View(env.observation_space, env.action_space, unlocked)
     normalization = model.normalization and model.normalization.grown(growth, views[0], env)
@@ -118,13 +128,14 @@ def _grown(
             samples=samples.observations if samples else None,
             new_weights=model.new_weights,
         )
-        exploration = _grown_strategy(model.exploration, growth.seen_through(*views).actions, features)
+        actions = growth.seen_through(*views).actions
+        exploration = _grown_strategy(model.exploration, actions, features)
     wanted_noise = exploration.network_noise()
     if wanted_noise and wanted_noise.resets_at_growth:
         for layer in noisy_layers(policy):
             layer.reset_noise()
 
-    buffer = model.replay_buffer
+    buffer = None if old_replay == "drop" else model.replay_buffer
     if buffer is not None and not is_next_stage:
         frame_stack = growth.new.frame_stack or 1
         buffer = as_replay(buffer).grown(growth, env, buffer_size=model.buffer_size, frame_stack=frame_stack)
@@ -144,7 +155,23 @@ def _grown(
         replay_changes=[*model.replay_changes, describe_change(growth)],
         summary=grown_summary(model._summary, growth),
         record=record_growth(growth, model.num_timesteps, moved, samples, notes, views),
+        settling=_settling(model, actions, old_replay, is_next_stage),
     )
+
+
+def _settling(model: "IncrementalAgent", actions: Placement, old_replay: str, is_next_stage: bool) -> Settling | None:
+    """None under the papers' rule, and for an agent that has learned nothing yet."""
+    if old_replay == "keep" or model._n_updates == 0:
+        return None
+    is_untried = np.zeros(actions.old_size, bool)
+    if model.settling is not None and model.settling.try_chance(actions.old_size) > 0:
+        is_untried[model.settling.new_actions] = True
+    new_actions = np.flatnonzero(actions.carry(is_untried, fill=True)).tolist()
+    experience = max(model.num_timesteps, _count_transitions(model.replay_buffer))
+    length = model.settling_steps or settling_length(min(experience, model.buffer_size), len(new_actions))
+    episodes = model.ep_info_buffer or ()
+    patience = patience_after([episode["r"] for episode in episodes], [episode["l"] for episode in episodes])
+    return Settling(length, old_replay, new_actions, patience, is_same_env=is_next_stage)
 
 
 def _grown_strategy(old: Exploration, actions: Placement, features: Placement) -> Exploration:

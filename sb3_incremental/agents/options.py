@@ -18,12 +18,22 @@ from sb3_incremental.agents.steady import PRESETS
 from sb3_incremental.bounds import check_between, check_flags, check_positive, check_whole
 from sb3_incremental.exploration import ExplorationSpec
 from sb3_incremental.growth.layers import NEW_WEIGHTS
+from sb3_incremental.learning.settling import OLD_REPLAY
 from sb3_incremental.names import unknown
 
 Class = TypeVar("Class", bound=type)
 
 #: The least value of each argument that must be whole.
-COUNTS = {"buffer_size": 1, "batch_size": 1, "n_steps": 1, "n_atoms": 2, "gradient_steps": -1, "first_stage": 0}
+COUNTS = {
+    "buffer_size": 1,
+    "batch_size": 1,
+    "n_steps": 1,
+    "n_atoms": 2,
+    "gradient_steps": -1,
+    "first_stage": 0,
+    "settling_steps": 1,
+    "settling_updates": 1,
+}
 SHARES = (
     "tau",
     "gamma",
@@ -92,6 +102,11 @@ class AgentOptions:
     :param priority_beta: Where the importance-sampling exponent starts. It rises to 1 over training.
     :param new_weights: How weights start after growth. ``"safe"`` keeps the growth guarantees;
         ``"paper"`` and ``"authors"`` reproduce the DAE paper's text and code.
+    :param old_replay: What part the transitions from before a growth play after it. ``"fade"`` phases them out,
+        ``"auto"`` also keeps them if they prove true, and ``"drop"`` forgets them at once. ``"keep"`` is the papers'
+        rule: they stay as they are, and the agent neither tries new actions on purpose nor makes extra updates.
+    :param settling_steps: Over how many steps they fade. By default this suits the agent's experience.
+    :param settling_updates: How many times the usual updates the agent makes just after a growth.
     :param first_stage: The stage of a staged env to start in, as retraining from scratch does.
     :param fast: Record PyTorch's calls and repeat them, and fuse Adam. False runs plain PyTorch, for debugging.
     :param cuda_graphs: Do that on a GPU too. Off by default, because it has not yet been run on one.
@@ -138,6 +153,9 @@ class AgentOptions:
     priority_exponent: float = 0.5
     priority_beta: float = 0.4
     new_weights: str = "safe"
+    old_replay: str = "auto"
+    settling_steps: int | None = None
+    settling_updates: int = 8
     first_stage: int = 0
     fast: bool = True
     cuda_graphs: bool = False
@@ -151,13 +169,13 @@ def checked(options: Mapping[str, Any]) -> dict[str, Any]:
 
 def _checked(name: str, value: Any) -> Any:
     named = {name: value}
+    if name in ("preset", "exploration_fraction", "settling_steps") and value is None:
+        return None
     if name in COUNTS:
         return _whole(name, value, COUNTS[name])
     if name == "train_freq":
         is_pair = isinstance(value, tuple | list) and len(value) == 2
         return (_whole(name, value[0], 1), value[1]) if is_pair else _whole(name, value, 1)
-    if name in ("preset", "exploration_fraction") and value is None:
-        return None
     if name in SHARES:
         check_between(0, 1, **named)
     elif name in AMOUNTS and not (name == "learning_rate" and callable(value)):
@@ -168,6 +186,8 @@ def _checked(name: str, value: Any) -> Any:
         check_positive(**named)
     elif name == "preset" and value not in PRESETS:
         raise unknown(name, value, PRESETS)
+    elif name == "old_replay" and value not in OLD_REPLAY:
+        raise unknown(name, value, OLD_REPLAY)
     elif name == "new_weights" and value not in NEW_WEIGHTS:
         raise unknown(name, value, NEW_WEIGHTS)
     elif name in ("policy_kwargs", "replay_buffer_kwargs") and not isinstance(value, Mapping | None):

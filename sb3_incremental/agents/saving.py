@@ -169,7 +169,9 @@ def first_state(env: VecEnv | None, stage: int) -> dict[str, Any]:
         "env_stage": stage,
         "unlocked": unlocked,
         "replay_changes": [],
+        "schedule_start": 0,
         "schedule_steps": 0,
+        "settling": None,
         "interface": {},
         "normalization": None,
         "knows_normalization": False,
@@ -194,6 +196,8 @@ def _from_format_1(old: Mapping[str, Any]) -> dict[str, Any]:
     state["knows_normalization"] = frame_stack is not None
     state["uses_masks"] = False
     state["replay_changes"] = []
+    state["schedule_start"] = 0
+    state["settling"] = None
     state["exploration"] = _with_paper_rule(state["exploration"])
     return state
 

@@ -12,4 +12,5 @@ ExpandingWorld-v0:
   target_update_interval: 300
   exploration_initial_eps: 0.1
   exploration_final_eps: 0.1
+  old_replay: keep
   expand_on_success: {eval_freq: 2000, epsilon: 0.01}

@@ -22,7 +22,15 @@ N_STAGES = 10
 ALGO = "incremental_dqn"
 AUTHORS_FILE = Path(__file__).with_name("authors_learner.yml")
 AUTHORS_LEARNER = read_yaml(AUTHORS_FILE)[ENV] | {"new_weights": "authors"}
-AUTHORS_DAE = {"name": "dae", "min_epsilon": 0.1, "max_epsilon": 0.2, "update_every": 1, "new_action_logit": -100.0}
+AUTHORS_DAE = {
+    "name": "dae",
+    "paper_rule": True,
+    "learning_rate": 1e-3,
+    "min_epsilon": 0.1,
+    "max_epsilon": 0.2,
+    "update_every": 1,
+    "new_action_logit": -100.0,
+}
 RETRAIN = "retrain"
 #: Each of the paper's methods, as changes to the learner.
 PAPER_METHODS: dict[str, Config] = {

@@ -6,15 +6,14 @@ import numpy as np
 import torch as th
 from torch.nn import functional as F
 
-from sb3_incremental.bounds import check_flags
 from sb3_incremental.exploration.base import Outcome, Situation, best_actions
-from sb3_incremental.exploration.online_model import WithModels
+from sb3_incremental.exploration.dae_part import PartOfDAE
 from sb3_incremental.growth.change import Placement
 from sb3_incremental.growth.layers import NewRows
 
 
 @dataclass(eq=False, kw_only=True)
-class Explorer(WithModels, name="explorer"):
+class Explorer(PartOfDAE, name="explorer"):
     """Explores with an action that is rare in a state. Φ(a|s) predicts the action taken, and is drawn by 1 / Φ.
 
     Alone, this is DAE without the Meta Policy, and ε is the agent's.
@@ -24,11 +23,6 @@ class Explorer(WithModels, name="explorer"):
     """
 
     new_action_logit: float = -10.0
-    paper_rule: bool = False
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_flags(paper_rule=self.paper_rule)
 
     def setup(self, n_actions: int, n_features: int, n_envs: int, rng: np.random.Generator, fast: bool) -> None:
         super().setup(n_actions, n_features, n_envs, rng, fast)

@@ -1,13 +1,13 @@
 """DAE's Meta Policy, which decides when to explore."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import torch as th
 
-from sb3_incremental.bounds import check_flags
 from sb3_incremental.exploration.base import Outcome, Situation
-from sb3_incremental.exploration.online_model import WithModels, chance_loss, chances
+from sb3_incremental.exploration.dae_part import PartOfDAE
+from sb3_incremental.exploration.online_model import chance_loss, chances
 from sb3_incremental.growth.layers import NewRows
 from sb3_incremental.growth.placement import Placement
 from sb3_incremental.networks.heads import output_layer
@@ -30,7 +30,7 @@ def td_error_rate(q_values: np.ndarray, targets: np.ndarray, least_size: float =
 
 
 @dataclass(eq=False)
-class MetaPolicy(WithModels, name="meta_policy"):
+class MetaPolicy(PartOfDAE, name="meta_policy"):
     """Explores where values are still wrong. Ψ(s) is the chance that exploring has a TD-error rate above τ.
 
     ε is that share of the way from its lower bound to its upper one. Alone, this is DAE without the Explorer,
@@ -46,15 +46,11 @@ class MetaPolicy(WithModels, name="meta_policy"):
     td_error_threshold: float = 0.5
     min_epsilon: float | None = None
     max_epsilon: float = 0.2
-    paper_rule: bool = field(default=False, kw_only=True)
-    # Ψ learns only from exploring steps, so at a lower rate ε would stay at its cap for most of a short run.
-    learning_rate: float = field(default=5e-3, kw_only=True)
 
     counters = ("n_targets", "typical_target")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_flags(paper_rule=self.paper_rule)
         if not self.td_error_threshold >= 0:
             raise ValueError(
                 f"td_error_threshold is a relative error, so it must be at least 0, not {self.td_error_threshold}."

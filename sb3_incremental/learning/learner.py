@@ -81,7 +81,7 @@ class Learner:
         #: The network behind ``predict``.
         self.predicting: Any = self.online if self.average is None else self.average
         self.networks = [network for network in (self.online, self.target, self.average) if network is not None]
-        self._has_scalers = isinstance(self.online, ViewingNetwork) and bool(self.online.scaler_buffers())
+        self._has_scalers = isinstance(self.online, ViewingNetwork) and bool(self.online.scalers())
         self._value_scaler = getattr(self.online, "value_scaler", None)
         self.masks = Masks(policy.observation_space, policy.action_space, view.actions)
         self.rule = Rule()
@@ -245,7 +245,26 @@ class Learner:
         discounts = th.as_tensor(batch.discounts, device=device)
         self.online.measure(obs_as_tensor(batch.observations, device), rewards, discounts)
         for network in self.networks[1:]:
-            th._foreach_copy_(network.scaler_buffers(), self.online.scaler_buffers())
+            for copy, source in zip(network.scalers(), self.online.scalers(), strict=True):
+                th._foreach_copy_(list(copy.buffers()), list(source.buffers()))
+
+    def reopen_scalers(self) -> None:
+        """Let the next measurements outweigh all earlier ones, as they should in an env that is quite another."""
+        if self._has_scalers:
+            for scaler in self.online.scalers():
+                scaler.count.clamp_(max=1)
+
+    @th.no_grad()
+    def mean_error(self, sample: Sampler) -> float:
+        """The mean size of the TD errors of expected values, on a batch that nothing is learned from."""
+        inputs = self._as_inputs(sample(MEASURED_ROWS)[0])
+        device = self.policy.device
+        values = self.values(self.online, obs_as_tensor(inputs.observations, device)).cpu().numpy()
+        following = self.values(self.target, obs_as_tensor(inputs.next_observations, device)).cpu().numpy()
+        if inputs.next_masks is not None:
+            following = np.where(inputs.next_masks, following, following.min())
+        targets = inputs.rewards + inputs.discounts * following.max(axis=1)
+        return float(np.abs(targets - values[np.arange(len(values)), inputs.actions]).mean())
 
     def unread_loss(self) -> float | None:
         loss = self._unread_loss

@@ -87,11 +87,11 @@ class ViewingNetwork(BasePolicy):
         if self.value_scaler is not None:
             self.value_scaler.measure(rewards, discounts)
 
-    def scaler_buffers(self) -> list[th.Tensor]:
+    def scalers(self) -> list[nn.Module]:
         scalers = list(self.feature_scalers)
         if self.value_scaler is not None:
             scalers.append(self.value_scaler)
-        return [buffer for scaler in scalers for buffer in scaler.buffers()]
+        return scalers
 
     def _preprocess(self, values: th.Tensor, space: spaces.Space, bfloat16: bool) -> Any:
         if isinstance(space, spaces.Discrete):

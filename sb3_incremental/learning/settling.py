@@ -1,0 +1,112 @@
+"""The timetable of the steps after a growth, in which an agent tries what is new and makes extra updates."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+OLD_REPLAY = ("auto", "fade", "keep", "drop")
+
+SHORTEST = 500
+#: When old transitions have faded out, the new ones number this share of those that the agent used to learn from.
+SHARE_OF_EXPERIENCE = 0.1
+STEPS_PER_NEW_ACTION = 250
+#: MultiDiscrete actions come in their hundreds, and a network generalises among them.
+MOST_COUNTED_ACTIONS = 20
+
+#: Enough for a first guess at the new features' means.
+FIRST_TRANSITIONS = 32
+FIRST_OLD_SHARE = 0.5
+#: Old transitions that have proved true get at most this share of a batch, so that they cannot drown the new ones.
+KEPT_OLD_SHARE = 0.25
+HIGHEST_TRY_CHANCE = 0.5
+#: Extra updates stop short of sampling more transitions than this for each one collected.
+MOST_SAMPLES_PER_STEP = 256
+#: An agent is lost after going without a reward for this many of its former episodes, and at least so many steps.
+PATIENT_EPISODES = 10
+PATIENT_STEPS = 200
+
+
+def settling_length(n_transitions: int, n_new_actions: int) -> int:
+    """The time scale for an agent that has been learning from so many transitions."""
+    for_replay = round(SHARE_OF_EXPERIENCE * n_transitions)
+    for_actions = STEPS_PER_NEW_ACTION * min(n_new_actions, MOST_COUNTED_ACTIONS)
+    return max(SHORTEST, for_replay, for_actions)
+
+
+def patience_after(returns: Sequence[float], lengths: Sequence[int]) -> int | None:
+    """How long an agent with these recent episodes may go without a reward. None if it is not used to earning any."""
+    if not returns or np.mean(returns) <= 0:
+        return None
+    return max(round(PATIENT_EPISODES * float(np.mean(lengths))), PATIENT_STEPS)
+
+
+@dataclass
+class Settling:
+    """Its fields are JSON values, and are saved with the model.
+
+    :param length: Old transitions fade out over this many steps, and the tries of new actions over half as many.
+    :param old_replay: ``"auto"`` or ``"fade"`` while they fade. It ends as ``"keep"`` or ``"drop"``.
+    :param new_actions: The network's outputs that the growth added.
+    :param patience: The steps without a reward after which the agent is lost. None once there has been one.
+    :param is_same_env: Whether the growth only unlocked a stage, so that the env's rules are as they were.
+    """
+
+    length: int
+    old_replay: str = "drop"
+    new_actions: list[int] = field(default_factory=list)
+    patience: int | None = None
+    is_same_env: bool = False
+    steps: int = 0
+    #: Whether the old policy has earned nothing in the new env, and no reward has been found since.
+    is_lost: bool = False
+    #: The number of new transitions from which the old ones' padding was last worked out.
+    padded_at: int = 0
+
+    def least_new(self, n_old: int) -> int:
+        """The new transitions that the first update waits for. With no old ones beside them, a few would be overfit."""
+        return FIRST_TRANSITIONS if n_old else self.length // 10
+
+    def old_share(self, n_old: int, n_new: int) -> float | None:
+        """The share of a batch to draw from old transitions, or None if age plays no part."""
+        if n_old == 0:
+            return None
+        if self.old_replay == "keep":
+            return min(n_old / (n_old + n_new), KEPT_OLD_SHARE)
+        if self.old_replay == "drop":
+            return 0.0
+        return FIRST_OLD_SHARE * max(1 - self.steps / self.length, 0.0)
+
+    def try_chance(self, n_actions: int) -> float:
+        """The chance of a new action in the place of the chosen one. It starts at their share of all actions."""
+        first = min(len(self.new_actions) / n_actions, HIGHEST_TRY_CHANCE)
+        return first * max(1 - 2 * self.steps / self.length, 0.0)
+
+    def rounds(self, most: int, samples_per_step: float) -> int:
+        """How often to make a round of updates: ``most`` times for half the length, and then ever fewer.
+
+        :param samples_per_step: The transitions that one round samples, for each that was collected for it.
+        """
+        if self.is_lost:
+            return 1
+        most = min(most, int(MOST_SAMPLES_PER_STEP / samples_per_step))
+        half = self.length / 2
+        return max(round(most * half / max(self.steps, half)), 1)
+
+    def count(self, rewards: np.ndarray) -> bool:
+        """Move on by one step of every env. Returns whether the agent has just turned out to be lost."""
+        if (self.is_lost or self.patience is not None) and rewards.any():
+            self.is_lost = False
+            self.patience = None
+        if self.is_lost:
+            return False
+        self.steps += len(rewards)
+        # Each env needs the time to reach a reward.
+        if self.patience is None or self.steps < self.patience * len(rewards):
+            return False
+        self.is_lost = True
+        self.patience = None
+        self.steps = 0
+        self.new_actions = []
+        self.old_replay = "drop"
+        return True
