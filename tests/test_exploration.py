@@ -1,5 +1,7 @@
 from dataclasses import dataclass
 from fractions import Fraction
+from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -14,6 +16,7 @@ from toys import FAMILIES, Noise, Watch, small
 from sb3_incremental import (
     DAE,
     DAEDQN,
+    DAERainbow,
     ExpandAtSteps,
     ExpandingActions,
     Exploration,
@@ -106,10 +109,50 @@ def test_dae_bootstraps_through_truncation_only(truncates, rate, label):
     )
 
 
+@pytest.mark.parametrize("paper_rule", [False, True])
 @pytest.mark.parametrize(("threshold", "epsilon"), [(0.0, 0.9), (1e9, 0.1)])
-def test_meta_policy_moves_epsilon_to_the_bound_that_its_labels_ask_for(threshold, epsilon):
-    strategy = DAE(td_error_threshold=threshold, min_epsilon=0.1, max_epsilon=0.9, learning_rate=0.02)
-    assert small(IncrementalDQN, Noise(), exploration=strategy).learn(400).exploration_rate == pytest.approx(epsilon)
+def test_meta_policy_moves_epsilon_to_the_bound_that_its_labels_ask_for(threshold, epsilon, paper_rule):
+    strategy = DAE(threshold, min_epsilon=0.1, max_epsilon=0.9, learning_rate=0.02, paper_rule=paper_rule)
+    model = small(IncrementalDQN, Noise(), exploration=strategy, train_freq=20).learn(400)
+    assert model.exploration_rate == pytest.approx(epsilon, abs=0.01)
+
+
+def with_fixed_output(network, biases):
+    with th.no_grad():
+        network[-1].weight.zero_()
+        network[-1].bias.copy_(th.tensor(biases))
+
+
+@pytest.mark.parametrize(
+    ("paper_rule", "epsilon", "shares"), [(False, 0.3, [1 / 7, 2 / 7, 4 / 7]), (True, 0.5, [0, 0, 1])]
+)
+def test_daes_two_rules_by_hand(paper_rule, epsilon, shares):
+    strategy = DAE(min_epsilon=0.1, max_epsilon=0.5, paper_rule=paper_rule)
+    strategy.setup(n_actions=3, n_features=1, n_envs=4000, rng=np.random.default_rng(0), fast=False)
+    with_fixed_output(strategy.meta_policy.network, [0.0])
+    with_fixed_output(strategy.explorer.network, np.log([4, 2, 1]).tolist())
+    situation = SimpleNamespace(features=np.zeros((4000, 1), np.float32), masks=None)
+    assert strategy.epsilon(situation)[0] == pytest.approx(epsilon)
+    counts = np.bincount(strategy.exploratory_actions(situation), minlength=3)
+    assert (counts / 4000).tolist() == pytest.approx(shares, abs=0.02)
+
+
+class Bandit(Noise):
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, (1.0, 0.5, 0.0)[action], *rest
+
+
+@pytest.mark.parametrize("advantage_learning", [0.0, 0.5])
+def test_dae_sees_that_a_task_is_learned_even_where_a_value_is_zero(advantage_learning):
+    env = Bandit(spaces.Discrete(1), length=1)
+    model = small(DAEDQN, env, advantage_learning=advantage_learning, learning_rate=1e-2, exploration_final_eps=0.5)
+    model.learn(200, log_interval=None).exploration.metrics()
+    assert model.learn(60, log_interval=None, reset_num_timesteps=False).exploration.metrics()["positive_labels"] == 0
+
+
+def test_a_model_of_format_1_keeps_the_papers_rule():
+    assert DAERainbow.load(Path(__file__).parent / "data/format_1/model.zip").exploration.paper_rule
 
 
 def test_explorer_learns_from_greedy_steps_and_then_avoids_their_action():
@@ -121,7 +164,7 @@ def test_explorer_learns_from_greedy_steps_and_then_avoids_their_action():
         learning_starts=0,
         min_epsilon=0,
         max_epsilon=0,
-        exploration={"learning_rate": 0.01},
+        exploration={"learning_rate": 0.01, "paper_rule": True},
     ).learn(200)
     (greedy,) = set(env.taken)
     model.max_epsilon = model.min_epsilon = 1

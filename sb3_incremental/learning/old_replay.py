@@ -11,7 +11,8 @@ from sb3_incremental.spaces import MASK_KEY, entries
 
 #: Padding is worked out again whenever the new transitions have grown by this factor.
 REPADDING_FACTOR = 4
-#: Whether a new feature is a flag is judged on so many observations.
+#: A new feature is a flag or a small count if it has only these values, in so many observations.
+SMALL_COUNTS = (0, 1, 2, 3)
 JUDGED_OBSERVATIONS = 256
 #: Old transitions count as true if their mean TD error is at most this many times that of the new ones.
 TRUE_ERROR_RATIO = 1.5
@@ -64,8 +65,6 @@ def padding_for(replay: Replay) -> dict[str, np.ndarray]:
         if isinstance(parts[key], spaces.Discrete | spaces.MultiDiscrete):
             padding[key] = means[key]
             continue
-        values = seen[key].astype(np.float32)
-        is_whole = (values == values.round()).all(axis=0)
-        is_flag = is_whole & (values.min(axis=0) >= 0) & (means[key] <= 1)
+        is_flag = np.isin(seen[key], SMALL_COUNTS).all(axis=0)
         padding[key] = np.where(is_flag, 0, means[key])
     return padding

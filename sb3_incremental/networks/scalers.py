@@ -13,11 +13,11 @@ from torch import nn
 from sb3_incremental.spaces import MASK_KEY, entries
 
 # A feature's whole range takes at most this many units, so that a rare flag does not become a huge number.
-WIDEST_RANGE = 8.0
+WIDEST_RANGE = 4.0
 # Readings that are far outside all measured ones are clipped to this.
 LARGEST_INPUT = 10.0
 # A typical return is about this many of the network's own units.
-TYPICAL_OUTPUT = 15.0
+TYPICAL_OUTPUT = 12.0
 # Without discounting or terminations, returns are taken to last this many transitions.
 LONGEST_HORIZON = 1000
 
