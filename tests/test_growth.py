@@ -216,7 +216,7 @@ def test_a_users_own_buffer_class_grows():
     class Own(ReplayBuffer):
         pass
 
-    model = small(IncrementalDQN, Noise(), replay_buffer_class=Own).learn(20)
+    model = small(IncrementalDQN, Noise(), replay_buffer_class=Own, old_replay="keep").learn(20)
     old = model.replay_buffer.observations[:20].copy()
     buffer = model.expand(Noise(box(4), 4), observation_map=[1, 2, 3]).learn(5, reset_num_timesteps=False).replay_buffer
     assert isinstance(buffer, Own)

@@ -1,4 +1,8 @@
-# Shared by the QR-DQN agents. Envs that are not listed use the RL Zoo's qrdqn.yml.
+# Shared by the QR-DQN agents. An env that is not listed gets its entry in the RL Zoo's qrdqn.yml, or else the default.
+
+default:
+  n_timesteps: 100000
+  preset: steady
 
 # The learner of dae_dqn.yml.
 ExpandingWorld-v0:

@@ -1,8 +1,8 @@
 # Shared by the Rainbow agents.
 
 default:
-  n_timesteps: 1000000
-  policy: MlpPolicy
+  n_timesteps: 100000
+  preset: steady
 
 # Standard Rainbow, with the values of the implementation that the DAE paper used.
 atari:

@@ -25,6 +25,8 @@ from sb3_incremental.spaces import entries, from_entries, shape_of
 N_RUNS = 4
 TOLERANCE = 1e-5
 CONSTANT = 0.75
+#: These are bypassed. They would turn some marks negative, and a ReLU would then wipe those out.
+NORMS = (*BATCH_NORMS, nn.GroupNorm, nn.LayerNorm)
 
 
 class Columns(NamedTuple):
@@ -100,7 +102,7 @@ def _record(
 
     with ExitStack() as hooks:
         for layer in extractor.modules():
-            if isinstance(layer, (*WEIGHING_LAYERS, *BATCH_NORMS)):
+            if isinstance(layer, (*WEIGHING_LAYERS, *NORMS)):
                 hooks.enter_context(layer.register_forward_hook(replace_output))
         for inputs in runs:
             calls.clear()
