@@ -164,17 +164,14 @@ class Job:
             remove_checkpoints(self.folder.path)
 
     def _learn(self) -> None:
-        options: dict[str, Any] = {}
-        if self.options.log_interval != -1:
-            options["log_interval"] = self.options.log_interval if self.options.log_interval > 0 else None
         callbacks = [*self._callbacks, self._checkpointing]
         with ExitStack() as stack:
             stack.callback(self.run.model.logger.close)
             if self.options.progress:
                 bar = ProgressBarCallback()
                 callbacks.insert(0, bar)
-                stack.callback(lambda: hasattr(bar, "pbar") and bar.pbar.close())
-            self.run.learn(callbacks, **options)
+                stack.callback(_close_bar, bar)
+            self.run.learn(callbacks, log_interval=self.options.log_interval)
 
     def _save(self, finished: bool) -> None:
         model: Any = self.run.model
@@ -211,6 +208,12 @@ class _SaveStatistics(BaseCallback):
         for path in self._paths:
             _save_statistics(self.model, path)
         return True
+
+
+def _close_bar(bar: ProgressBarCallback) -> None:
+    """SB3 closes it only if training reaches its end, and an open one keeps the terminal's cursor hidden."""
+    if hasattr(bar, "pbar"):
+        bar.on_training_end()
 
 
 def _save_statistics(model: Any, path: Path) -> None:

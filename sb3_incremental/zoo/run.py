@@ -139,13 +139,16 @@ class Run:
             trigger.init_callback(self.model)
         return triggers
 
-    def learn(self, callbacks: Sequence[BaseCallback] = (), steps: int | None = None, **options: Any) -> "Run":
+    def learn(self, callbacks: Sequence[BaseCallback] = (), steps: int | None = None, log_interval: int = -1) -> "Run":
         """Train. The step count and the episodes under way go on from any earlier call.
 
         :param callbacks: They come before the triggers, so at a step of growth they see the stage that ends.
         :param steps: By default what is left of the config's ``n_timesteps``.
-        :param options: Further arguments of the model's ``learn``, such as ``log_interval``.
+        :param log_interval: As the zoo's flag: -1 keeps the algorithm's own, and -2 logs nothing.
         """
+        options: dict[str, Any] = {}
+        if log_interval != -1:
+            options["log_interval"] = log_interval if log_interval > 0 else None
         self.model.learn(
             self.steps_left if steps is None else steps,
             callback=[self._episodes, *self.own_callbacks, *callbacks, *self.triggers],
