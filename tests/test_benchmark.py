@@ -33,6 +33,12 @@ def test_a_budget_scales_the_schedule_and_the_papers_budget_changes_nothing():
     assert [hyperparameters("dae_rainbow", "standard", 100_000)[name] for name in names] == [100_000, 5000, 2000]
 
 
+def test_the_protocol_keeps_the_papers_rules():
+    config = hyperparameters("dae_rainbow", "standard", 1000)
+    assert (config["v_min"], config["v_max"], config["old_replay"]) == (-10, 10, "keep")
+    assert config["exploration"] == {"paper_rule": True, "learning_rate": 1e-3}
+
+
 def test_the_atari_protocol_end_to_end(scratch):
     flags = (
         "--games",

@@ -194,6 +194,13 @@ def test_the_docs_show_the_tables_of_the_committed_runs(name, monkeypatch):
     assert [row for row in rows if row not in page and "AsymmetricChain-v0" not in row] == []
 
 
+@pytest.mark.parametrize("name", ["expanding-world", "tau"])
+def test_the_committed_runs_of_the_papers_protocols_have_todays_configs(name, monkeypatch, capsys):
+    monkeypatch.setattr(figures, "bootstrap", lambda samples, statistic: (0, 0))
+    BENCHMARKS[name].measure(parse_options([name, "--redraw", "-f", str(ROOT / "benchmarks/results" / name)]))
+    assert "another config" not in capsys.readouterr().out
+
+
 def test_a_misspelt_benchmark_gets_a_suggestion():
     with pytest.raises(SystemExit, match="first-visit"):
         run("benchmark", "first_visit")

@@ -52,6 +52,13 @@ def test_the_exploration_space_follows_the_configs_strategy(strategy, wanted):
     assert set(changes) == wanted
 
 
+@pytest.mark.parametrize(("old_replay", "settles"), [("keep", False), ("drop", True)])
+def test_the_growth_space_varies_settling_only_where_the_agent_settles(old_replay, settles):
+    changes, _ = draw(find_space("growth", "mstage_dqn", fixed=["old_replay"]), {"old_replay": old_replay})
+    assert "m_stages" in changes
+    assert ("settling_steps" in changes) == ("settling_updates" in changes) == settles
+
+
 def test_a_built_in_space_draws_nothing_for_fixed_values():
     config = {"gamma": 0.5, "train_freq": 1, "max_epsilon": 0.02, "td_error_threshold": 0.1}
     changes, trial = draw(find_space("full", "dae_dqn", fixed=config), config)

@@ -7,6 +7,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from sb3_incremental.callbacks import evaluate
 from sb3_incremental.envs.atari import N_LATER_GROUPS
 from sb3_incremental.envs.atari_vector import FRAME_STACK
+from sb3_incremental.experiments.paper_rules import PAPER_DAE, PAPER_GROWTH, PAPER_VALUE_RANGE
 from sb3_incremental.jobs import Job
 from sb3_incremental.zoo.algorithms import ALGORITHMS, algorithm_name, family_of
 from sb3_incremental.zoo.checks import checked
@@ -36,8 +37,6 @@ GAMES = (
 ALL_ACTIONS = ":all"
 METHODS = (f"incremental_rainbow{ALL_ACTIONS}", "incremental_rainbow", "dae_rainbow")
 SETTINGS = {"standard": "atari", "data-efficient": "atari-data-efficient"}
-#: The range of values in Rainbow's paper, which suits clipped rewards.
-VALUE_RANGE = {"v_min": -10.0, "v_max": 10.0}
 EVALUATION_EPSILON = 0.001
 EVALUATION_SEED_SHIFT = 1_000_000
 # In a small budget, these take at most this share of the steps.
@@ -62,8 +61,11 @@ def hyperparameters(method: str, settings: str, steps: int) -> Config:
     # The env does its own preprocessing.
     config.pop("env_wrapper", None)
     config.update(n_timesteps=steps, frame_stack=FRAME_STACK)
+    config.update(PAPER_GROWTH)
+    if algo.startswith("dae_"):
+        config["exploration"] = PAPER_DAE
     if family_of(algo) == "rainbow":
-        config.update(VALUE_RANGE)
+        config.update(PAPER_VALUE_RANGE)
     if method.endswith(ALL_ACTIONS):
         config["first_stage"] = N_LATER_GROUPS
     else:

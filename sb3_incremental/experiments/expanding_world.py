@@ -8,6 +8,7 @@ import gymnasium as gym
 
 from sb3_incremental.experiments import dae_trace, stage_report
 from sb3_incremental.experiments.flags import add_budget, add_selection
+from sb3_incremental.experiments.paper_rules import PAPER_DAE
 from sb3_incremental.experiments.report import Report, Runs, first_seeds, run_all
 from sb3_incremental.experiments.staged_run import pass_stages
 from sb3_incremental.jobs import Job
@@ -22,10 +23,8 @@ N_STAGES = 10
 ALGO = "incremental_dqn"
 AUTHORS_FILE = Path(__file__).with_name("authors_learner.yml")
 AUTHORS_LEARNER = read_yaml(AUTHORS_FILE)[ENV] | {"new_weights": "authors"}
-AUTHORS_DAE = {
+AUTHORS_DAE = PAPER_DAE | {
     "name": "dae",
-    "paper_rule": True,
-    "learning_rate": 1e-3,
     "min_epsilon": 0.1,
     "max_epsilon": 0.2,
     "update_every": 1,

@@ -1,9 +1,10 @@
-"""The best trial of the study of DAE's settings on Expanding World, and then the defaults, on fresh seeds."""
+"""The best trial of the study of DAE's settings on Expanding World, and then the paper's, on fresh seeds."""
 
 from argparse import ArgumentParser, Namespace
 
 from sb3_incremental.experiments.agent_rows import Row, add_row_arguments, measure_rows
 from sb3_incremental.experiments.expanding_world import AUTHORS_FILE, ENV
+from sb3_incremental.experiments.paper_rules import PAPER_DAE
 from sb3_incremental.experiments.report import Report
 from sb3_incremental.zoo.config import load_hyperparameters
 from sb3_incremental.zoo.search_spaces import with_changes
@@ -18,6 +19,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def measure(options: Namespace) -> Report:
-    defaults = load_hyperparameters(AGENT, ENV, str(AUTHORS_FILE), {}, {})
-    tuned = with_changes(defaults, BEST_TRIAL)
-    return measure_rows([Row(ENV, AGENT, tuned), Row(ENV, AGENT, defaults)], options)
+    untuned = load_hyperparameters(AGENT, ENV, str(AUTHORS_FILE), {"exploration": PAPER_DAE}, {})
+    tuned = with_changes(untuned, BEST_TRIAL)
+    return measure_rows([Row(ENV, AGENT, tuned), Row(ENV, AGENT, untuned)], options)

@@ -5,6 +5,8 @@ from argparse import ArgumentTypeError
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from stable_baselines3.common.base_class import BaseAlgorithm
+
 from sb3_incremental.agents import IncrementalAgent
 from sb3_incremental.tuning.question import plain_data
 from sb3_incremental.zoo import flags
@@ -18,6 +20,8 @@ from sb3_incremental.zoo.trained import SavedAgent
 
 #: A trained agent's weights depend on these.
 ARCHITECTURE = {"policy_kwargs.net_arch", "policy_kwargs.n_quantiles"}
+#: Only our agents have these.
+GROWTH_OPTIONS = {"old_replay", "settling_updates", "settling_steps"}
 SMALL_BUFFER = 1000
 
 
@@ -62,20 +66,28 @@ def find_start(
     run = untrained_run(algo, env, trained, is_remote, config)
     model = run.model
 
-    settled = set()
-    if "net_arch" in config:
-        settled.add("policy_kwargs.net_arch")
-    if trained is not None:
-        settled.update(ARCHITECTURE)
-        if trained.replay_file is None or not isinstance(model, IncrementalAgent):
-            settled.add("old_replay")
-        if isinstance(model, IncrementalAgent):
-            # Spelt out, so that a trial which changes one option of the saved strategy keeps the others.
-            config["exploration"] = plain_data(model.exploration.options())
+    if trained is not None and isinstance(model, IncrementalAgent):
+        # Spelt out, so that a space sees them, and keeps the saved options of the strategy that it does not vary.
+        config["exploration"] = plain_data(model.exploration.options())
+        config.setdefault("old_replay", model.old_replay)
+    settled = _settled(config, trained, model)
     fixed = {*by_dotted_name(hyperparams), *by_dotted_name({"env_kwargs": env_kwargs})}
     env_spaces = f"{model.observation_space} {model.action_space}"
     growth = None if trained is None else run.growth_report()
     return Start(algo, config, trained, fixed, settled, env_spaces, growth)
+
+
+def _settled(config: Config, trained: SavedAgent | None, model: BaseAlgorithm) -> set[str]:
+    names = set()
+    if "net_arch" in config:
+        names.add("policy_kwargs.net_arch")
+    if trained is not None:
+        names.update(ARCHITECTURE)
+    if trained is not None and trained.replay_file is None:
+        names.add("old_replay")
+    if not isinstance(model, IncrementalAgent):
+        names.update(GROWTH_OPTIONS)
+    return names
 
 
 def _saved_agent(trained_agent: object) -> SavedAgent | None:

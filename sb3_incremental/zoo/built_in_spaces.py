@@ -7,6 +7,7 @@ from optuna.trial import BaseTrial
 
 from sb3_incremental.exploration import UCB, VDBE, Exploration, MetaPolicy, MStage, NoisyNets, Softmax, make_exploration
 from sb3_incremental.exploration.base import as_options
+from sb3_incremental.learning.settling import OLD_REPLAY
 from sb3_incremental.zoo.algorithms import ALGORITHMS, ALL_ALGORITHMS, family_of
 from sb3_incremental.zoo.keys import Config
 
@@ -72,7 +73,7 @@ class BuiltInSpace:
             draws.number("exploration_fraction", 0.05, 1.0)
             draws.number("exploration_final_eps", 0.0, 0.3)
         if self.name == "growth":
-            draws.choice("old_replay", ["fade", "keep", "drop"])
+            _draw_for_growth(draws, config)
         if not draws.changes:
             raise ValueError(f"Everything that the {self.name} space varies is fixed. Give --space a YAML file.")
         return draws.changes
@@ -137,6 +138,14 @@ def _draw_for_m_stage(draws: _Draws, strategy: MStage) -> None:
         draws.count(draws.name_of("anneal_episodes"), max(episodes // 10, 1), episodes * 10)
     else:
         draws.number("exploration_fraction", 0.05, 1.0)
+
+
+def _draw_for_growth(draws: _Draws, config: Config) -> None:
+    draws.choice("old_replay", OLD_REPLAY)
+    # With the papers' rule, the agent does not settle.
+    if (config | draws.changes).get("old_replay") != "keep":
+        draws.count("settling_updates", 1, 8)
+        draws.count("settling_steps", 250, 20_000)
 
 
 class _SparingTrial:
