@@ -28,6 +28,8 @@ from sb3_incremental import (
 )
 from sb3_incremental.agents import load_agent
 from sb3_incremental.export import formats
+from sb3_incremental.export.samples import sample_inputs
+from sb3_incremental.export.signature import signature_of
 
 N_STEPS = 60
 
@@ -66,14 +68,20 @@ def named_normalised_masked_and_grown():
     return model.expand(make(2)).learn(30, reset_num_timesteps=False)
 
 
+def steady_grown_and_widened():
+    model = DAEDQN("MlpPolicy", "Dispatcher-v0", preset="steady", learning_starts=30, buffer_size=200, seed=0)
+    model.learn(60).expand(gym.make("Dispatcher-v0", release=2), net_arch=[160, 160])
+    return model.learn(40, reset_num_timesteps=False)
+
+
 def discrete_with_starts_and_locked_actions():
     env = Anything(spaces.Discrete(9, start=-3), spaces.Discrete(5, start=10))
     return small(DAEQRDQN, ExpandingActions(env, [[10, 12, 14], [11, 13]]))
 
 
-def stacked_channels_last_images():
+def steady_on_stacked_channels_last_images():
     env = VecFrameStack(DummyVecEnv([lambda: Noise(image(1, channels_last=True), 6)]), 2)
-    return small(IncrementalRainbow, env)
+    return IncrementalRainbow("CnnPolicy", env, preset="steady", buffer_size=50, seed=0)
 
 
 def dict_of_everything():
@@ -103,9 +111,10 @@ CASES = {
     for make in [
         named_normalised_masked_and_grown,
         discrete_with_starts_and_locked_actions,
-        stacked_channels_last_images,
+        steady_on_stacked_channels_last_images,
         dict_of_everything,
         mask_in_the_observation,
+        steady_grown_and_widened,
     ]
 }
 
@@ -113,7 +122,7 @@ CASES = {
 def make_sensitive(model):
     """A network that has hardly trained takes one action everywhere, which would prove nothing."""
     generator = th.Generator().manual_seed(0)
-    for layer in model.learner.online.modules():
+    for layer in model.learner.predicting.modules():
         if isinstance(layer, th.nn.Linear | th.nn.Conv2d):
             weights = th.randn(layer.weight.shape, generator=generator).flatten(1)
             weights = (weights - weights.mean(dim=1, keepdim=True)) * (2 / weights.shape[1]) ** 0.5
@@ -187,6 +196,14 @@ def test_a_file_carries_names_and_layout(exported, suffix):
     assert (discrete["action_start"], discrete["locked_actions"]) == (10, [11, 13])
     assert stacked["inputs"] == [{"name": "observation", "shape": [36, 36, 2], "dtype": "uint8"}]
     assert (stacked["frame_stack"], stacked["stack_axes"]) == (2, {"observation": 2})
+
+
+def test_the_check_draws_observations_in_the_units_that_a_saved_agent_has_met(scratch):
+    env = gym.wrappers.TransformObservation(Noise(), lambda seen: 5000 + seen, spaces.Box(-np.inf, np.inf, (3,)))
+    IncrementalDQN("MlpPolicy", env, preset="steady", learning_starts=30, buffer_size=50, seed=0).learn(40).save("m")
+    model = load_agent("m")
+    (observations,) = sample_inputs(model, signature_of(model, masks=False))
+    assert np.median(np.abs(observations - 5000)) == pytest.approx(0.5, abs=0.2)
 
 
 class Noisy(FlattenExtractor):

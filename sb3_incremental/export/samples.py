@@ -7,6 +7,7 @@ from gymnasium import spaces
 
 from sb3_incremental.agents import IncrementalAgent
 from sb3_incremental.export.signature import Signature
+from sb3_incremental.networks.scalers import FeatureScaler
 from sb3_incremental.replay import as_replay
 from sb3_incremental.spaces import MASK_KEY, entries, shape_of
 
@@ -69,7 +70,13 @@ def _drawn(model: IncrementalAgent, key: str, count: int, rng: np.random.Generat
         # Heavy tails reach VecNormalize's clipping now and then.
         values = shift + scale * rng.standard_t(2, shape)
         return values.clip(0, 255) if key in normalization.images else values.clip(low, high)
-    return _within(low, high, shape, rng)
+    values = _within(low, high, shape, rng)
+    for scaler in model.learner.predicting.modules():
+        if isinstance(scaler, FeatureScaler) and scaler.key == key and scaler.count.any():
+            seen = model.learner.view.elements[key]
+            spread = scaler.deviation.cpu().numpy() * rng.standard_t(2, (count, len(seen)))
+            values.reshape(count, -1)[:, seen] = scaler.mean.cpu().numpy() + spread
+    return values.clip(low, high)
 
 
 def _within(low: np.ndarray, high: np.ndarray, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
@@ -82,7 +89,7 @@ def _within(low: np.ndarray, high: np.ndarray, shape: tuple[int, ...], rng: np.r
     offsets = scales * rng.normal(size=shape)
     uniform = start + (stop - start) * rng.random(shape)
     cases = [has_low & has_high, has_low, has_high]
-    return np.select(cases, [uniform, start + np.abs(offsets), stop - np.abs(offsets)], offsets).clip(low, high)
+    return np.select(cases, [uniform, start + np.abs(offsets), stop - np.abs(offsets)], offsets)
 
 
 def _leave_an_action_legal(
