@@ -14,6 +14,7 @@ import numpy as np
 from workloads import COMMON, PEERS, VARIANTS, WORKLOADS
 
 SHORT_TRAINING = 200
+SB3_TAKES = ("learning_rate", "batch_size", "n_steps", "train_freq", "gradient_steps", "target_update_interval")
 
 
 class Timing(NamedTuple):
@@ -57,16 +58,33 @@ def make_env(workload, is_ours):
     return VecFrameStack(frames, 4), "CnnPolicy"
 
 
+def steady_for_sb3(n_envs):
+    """The preset's network and its pace of updates. Double Q-learning, scaling and averaging are our extra work."""
+    from stable_baselines3.dqn import MlpPolicy
+    from torch import nn
+
+    from sb3_incremental.agents.steady import steady_arguments
+
+    preset = steady_arguments(MlpPolicy, n_envs, {})
+    net_arch = preset["policy_kwargs"]["net_arch"]
+
+    def normalised_relu():
+        return nn.Sequential(nn.LayerNorm(net_arch[0]), nn.ReLU())
+
+    options = {name: preset[name] for name in SB3_TAKES}
+    return options | {"policy_kwargs": {"net_arch": net_arch, "activation_fn": normalised_relu}}
+
+
 def agent_and_options(workload, contender):
     if contender in PEERS:
         library, class_name = PEERS[contender]
-        own_options = {}
+        own_options = steady_for_sb3(workload.n_envs) if workload.is_steady else {}
     else:
         library = "sb3_incremental"
         class_name, _, variant = contender.partition(" ")
-        own_options = VARIANTS[variant] | {"cuda_graphs": True}
+        own_options = VARIANTS[variant] | {"cuda_graphs": True, "preset": "steady" if workload.is_steady else None}
     agent = getattr(importlib.import_module(library), class_name)
-    return agent, COMMON | workload.options | own_options
+    return agent, own_options | COMMON | workload.options
 
 
 def learn(model, steps):

@@ -38,6 +38,8 @@ class Workload:
     env: str = "CartPole-v1"
     n_envs: int = 1
     task: str = "learn"
+    #: Our agent uses ``preset="steady"``, and the peer gets as much of it as SB3 has arguments for.
+    is_steady: bool = False
 
 
 DQN = ("IncrementalDQN", "DQN")
@@ -58,6 +60,7 @@ WORKLOADS = {
     "mlp-8-envs": Workload([DQN, DAE], 32_000, n_envs=8),
     "mlp-16-envs": Workload([DQN, DAE], 32_000, env="Acrobot-v1", n_envs=16),
     "mlp-64-envs": Workload([DQN, DAE], 102_400, n_envs=64),
+    "mlp-steady": Workload([DQN, DAE], 3200, is_steady=True),
     "mlp-large": Workload([DQN], 400, LARGE, env="Acrobot-v1"),
     "dict-observations": Workload([DQN], 4000, env="Dict"),
     "qrdqn-mlp": Workload([QRDQN], 1600),
@@ -77,6 +80,7 @@ QUICK = [
     "mlp-8-envs",
     "mlp-16-envs",
     "mlp-64-envs",
+    "mlp-steady",
     "predict",
     "predict-pixels",
 ]

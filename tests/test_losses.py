@@ -15,7 +15,7 @@ from sb3_incremental.learning.categorical import (
 from sb3_incremental.learning.quantile import quantile_huber
 from sb3_incremental.learning.targets import advantage_rewards, best_next, bootstrapped, weighted_mean
 from sb3_incremental.networks.heads import make_head
-from sb3_incremental.networks.noisy import NoisyLinear
+from sb3_incremental.networks.noisy import NoisyLinear, draw_noise
 
 SUPPORT = th.tensor([-2.0, 0.0, 2.0])
 
@@ -69,7 +69,7 @@ def test_noisy_layer_equals_the_papers_perturbed_weights(rows):
         layer.bias + layer.bias_sigma * noise_out,
     )
     th.manual_seed(0)
-    th.testing.assert_close(layer(inputs, noisy=True), inputs @ weight.T + bias)
+    th.testing.assert_close(layer(inputs, draw_noise(layer)), inputs @ weight.T + bias)
     th.testing.assert_close(layer(inputs), inputs @ layer.weight.T + layer.bias)
 
 

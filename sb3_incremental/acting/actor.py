@@ -152,7 +152,7 @@ class Actor:
 
     def look(self, observations: Any) -> list[np.ndarray]:
         """The noisy action values, and the features if that same pass shows them. Valid until the next call."""
-        return [output.cpu().numpy() for output in self._look(observations)]
+        return list(self._look.views(observations))
 
     def features(self, observations: Any) -> np.ndarray:
         return self._extract.arrays(observations)[0]

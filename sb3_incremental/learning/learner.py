@@ -81,6 +81,7 @@ class Learner:
         #: The network behind ``predict``.
         self.predicting: Any = self.online if self.average is None else self.average
         self.networks = [network for network in (self.online, self.target, self.average) if network is not None]
+        self._children = policy._modules.copy()
         self._has_scalers = isinstance(self.online, ViewingNetwork) and bool(self.online.scalers())
         self._value_scaler = getattr(self.online, "value_scaler", None)
         self.masks = Masks(policy.observation_space, policy.action_space, view.actions)
@@ -99,13 +100,8 @@ class Learner:
 
     def serves(self, policy: BasePolicy) -> bool:
         """False once a user has replaced the policy, one of its networks or its optimiser."""
-        name = self.loss.network_name
-        return (
-            policy is self.policy
-            and getattr(policy, name) is self.online
-            and getattr(policy, f"{name}_target") is self.target
-            and policy.optimizer is self._step.optimizer
-        )
+        # Reading the networks as attributes would take a tenth of a whole prediction.
+        return policy is self.policy and policy._modules == self._children and policy.optimizer is self._step.optimizer
 
     def train(self, replay: Replay, sample: Sampler, gradient_steps: int, batch_size: int, rule: Rule) -> float | None:
         """Returns the mean loss. On a GPU, which would have to wait for it, :meth:`unread_loss` has the last one."""
@@ -182,8 +178,8 @@ class Learner:
         for done in range(0, count, together):
             batch, _ = sample(min(together, count - done) * batch_size)
             many = self._as_inputs(batch)
-            (outputs,) = self._look_ahead(many.next_observations)
-            many = many._replace(next_outputs=outputs.numpy())
+            (outputs,) = self._look_ahead.views(many.next_observations)
+            many = many._replace(next_outputs=outputs)
             if not self.rule.double_q:
                 many = many._replace(next_observations=None)
             for start in range(0, len(many.actions), batch_size):
@@ -216,8 +212,8 @@ class Learner:
         # Padded to a power of two, so that a few recordings serve any number of rows.
         size = 1 << (len(rows) - 1).bit_length()
         padded = rows.take(np.arange(size), mode="wrap")
-        (values,) = self._target_values(_rows(observations, padded))
-        return values.cpu().numpy()[: len(rows)]
+        (values,) = self._target_values.views(_rows(observations, padded))
+        return values[: len(rows)]
 
     @th.no_grad()
     def copy_to_target(self, tau: float) -> None:

@@ -17,6 +17,7 @@ from torch import nn
 
 from sb3_incremental.growth.view import View
 from sb3_incremental.networks.heads import Layers, make_head
+from sb3_incremental.networks.noisy import draw_noise
 from sb3_incremental.networks.scalers import ValueScaler, make_feature_scalers
 from sb3_incremental.spaces import entries, from_entries
 
@@ -62,7 +63,7 @@ class ViewingNetwork(BasePolicy):
         if features is None:
             features = self.extract_features(obs, self.features_extractor, bfloat16)
         head = getattr(self, self.head_name)
-        outputs = head(features, noisy) if isinstance(head, Layers) else head(features)
+        outputs = head(features, draw_noise(head)) if noisy and isinstance(head, Layers) else head(features)
         return outputs if self.value_scaler is None else self.value_scaler(outputs)
 
     def extract_features(
@@ -137,7 +138,8 @@ class QNetwork(ViewingNetwork, dqn_policies.QNetwork):
 
     def expectation(self, logits: th.Tensor) -> th.Tensor:
         assert self.support is not None
-        return (logits.softmax(dim=1) * self.support.unsqueeze(1)).sum(dim=1)
+        # Softmax is several times quicker along the last axis.
+        return logits.transpose(1, 2).softmax(dim=2) @ self.support
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
         # Format 1 left the atoms out of the weights. They never moved then, so the head's options give them.

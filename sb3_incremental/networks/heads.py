@@ -6,18 +6,18 @@ from itertools import pairwise
 import torch as th
 from torch import nn
 
-from sb3_incremental.networks.noisy import NoisyLinear
+from sb3_incremental.networks.noisy import Noise, NoisyLinear
 from sb3_incremental.networks.norms import WideningLayerNorm
 
 
 class Layers(nn.Sequential):
-    """A ``Sequential`` that tells the layers which can be noisy whether to be."""
+    """A ``Sequential`` that hands the noise, if there is any, to the layers that take it."""
 
     takes_noise = True
 
-    def forward(self, values: th.Tensor, noisy: bool = False) -> th.Tensor:
+    def forward(self, values: th.Tensor, noise: Noise | None = None) -> th.Tensor:
         for layer in self:
-            values = layer(values, noisy) if hasattr(layer, "takes_noise") else layer(values)
+            values = layer(values, noise) if hasattr(layer, "takes_noise") else layer(values)
         return values
 
 
@@ -37,9 +37,9 @@ class Dueling(nn.Module):
         self.advantage = advantage
         self.register_buffer("centre", th.full((n_actions,), 1 / n_actions))
 
-    def forward(self, features: th.Tensor, noisy: bool = False) -> th.Tensor:
-        advantages = self.advantage(features, noisy).unflatten(1, (-1, len(self.centre)))
-        baseline = self.value(features, noisy) - (advantages * self.centre).sum(dim=2)
+    def forward(self, features: th.Tensor, noise: Noise | None = None) -> th.Tensor:
+        advantages = self.advantage(features, noise).unflatten(1, (-1, len(self.centre)))
+        baseline = self.value(features, noise) - advantages @ self.centre
         return (advantages + baseline.unsqueeze(2)).flatten(1)
 
 

@@ -7,9 +7,12 @@ from torch.nn import functional as F
 # From this many inputs on, building the perturbed weights costs less than a second matrix product.
 MANY_ROWS = 16
 
+#: For each noisy layer, one number for each of its inputs and then for each of its outputs.
+Noise = dict[nn.Module, th.Tensor]
+
 
 class NoisyLinear(nn.Linear):
-    """A linear layer that can perturb its weights afresh on every call."""
+    """A linear layer that perturbs its weights by the noise that it is given."""
 
     takes_noise = True
 
@@ -24,12 +27,10 @@ class NoisyLinear(nn.Linear):
         for sigmas in (self.weight_sigma, self.bias_sigma):
             nn.init.constant_(sigmas, self.initial_sigma / self.in_features**0.5)
 
-    def forward(self, inputs: th.Tensor, noisy: bool = False) -> th.Tensor:
-        if not noisy:
+    def forward(self, inputs: th.Tensor, noise: Noise | None = None) -> th.Tensor:
+        if noise is None:
             return super().forward(inputs)
-        normal = th.randn(self.in_features + self.out_features, device=inputs.device)
-        noise = normal.abs().sqrt_().copysign_(normal)
-        noise_in, noise_out = noise.split([self.in_features, self.out_features])
+        noise_in, noise_out = noise[self].split([self.in_features, self.out_features])
         if inputs.shape[0] < MANY_ROWS:
             # The same result, without building the matrix.
             spread = F.linear(inputs * noise_in, self.weight_sigma, self.bias_sigma)
@@ -41,3 +42,14 @@ class NoisyLinear(nn.Linear):
 
 def noisy_layers(network: nn.Module) -> list[NoisyLinear]:
     return [layer for layer in network.modules() if isinstance(layer, NoisyLinear)]
+
+
+def draw_noise(network: nn.Module) -> Noise | None:
+    """Fresh noise for all of a network's noisy layers. It is drawn in one piece, which saves calls."""
+    layers = noisy_layers(network)
+    if not layers:
+        return None
+    sizes = [layer.in_features + layer.out_features for layer in layers]
+    normal = th.randn(sum(sizes), device=layers[0].weight.device)
+    noise = normal.abs().sqrt_().copysign_(normal)
+    return dict(zip(layers, noise.split(sizes), strict=True))
