@@ -256,6 +256,18 @@ def test_a_stock_model_with_a_python_config_resumes_exactly(algo, keys):
     assert_same_run(algo, Path("logs", algo, "Gauges-v0_1"))
 
 
+def test_a_run_that_is_stopped_soon_after_expand_resumes_exactly():
+    shared = "--env", "Gauges-v0", "--seed", 1, "--eval-freq", 30, "--eval-episodes", 1, "--device", "cpu"
+    small = "-params", "learning_starts:20", "batch_size:8", "--net-arch", 8
+    run("train", *shared, *small, "-n", 60, "--save-replay-buffer", "-f", "old")
+    growth = "-i", "old/dae_dqn/Gauges-v0_1", "--expand", "--env-kwargs", "features:abc", "actions:xyzw", "-n", 120
+    stopping = "train", *shared, *growth, "-params", "callback:{'commands.SignalAt':{'step':110}}", "--resume"
+    stop(*stopping)
+    run(*stopping)
+    run("train", *shared, *growth, "-f", "whole")
+    assert_same_run("dae_dqn", Path("logs/dae_dqn/Gauges-v0_1"))
+
+
 def test_a_checkpoint_of_the_first_release_resumes(capsys):
     folder = Path("logs/incremental_dqn/CartPole-v1_1")
     shutil.copytree(Path(__file__).parent / "data" / "format_1" / "stopped_run", folder)

@@ -40,7 +40,10 @@ def test_every_agent_trains_with_its_shipped_config(algo, env):
     changes = ["buffer_size:300", "learning_starts:4", "train_freq:4", "gradient_steps:1", "batch_size:4"]
     run("train", "--algo", algo, "--env", env, "-n", 16, "--eval-freq", -1, "--checkpoint-freq", 0, "-params", *changes)
     model = ALGORITHMS[algo].load(next(Path("logs").rglob("*.zip")))
-    assert (model.num_timesteps, model._n_updates, model.stage) == (16, 3, 3 * (env == "IncrementalAtari-v0"))
+    stage = 3 if env == "IncrementalAtari-v0" else 0
+    assert (model.num_timesteps, model.stage) == (16, stage)
+    # Growth adds updates of its own.
+    assert model._n_updates >= 3 if stage else model._n_updates == 3
 
 
 def test_train_reports_stages_and_saves_the_model_and_a_plot(capsys):

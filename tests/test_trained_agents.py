@@ -133,6 +133,15 @@ def test_a_config_never_reinterprets_a_trained_agent(zips, agent, flags, message
     assert message in refusal("train", *QUIET, "-i", zips[agent], *flags)
 
 
+@pytest.mark.parametrize(("flags", "kept"), [([], 40), (["--old-replay", "drop"], 0)])
+def test_an_env_without_an_entry_trains_with_the_preset_and_grows_with_its_replay(flags, kept):
+    run("train", *QUIET, "-n", 40, "--save-replay-buffer")
+    run("train", *QUIET, "-i", zip_of(1), "--expand", "--env-kwargs", "actions:xyzw", "--save-replay-buffer", *flags)
+    model = DAEDQN.load(zip_of(2))
+    model.load_replay_buffer(Path(zip_of(2)).with_name("replay_buffer.pkl"))
+    assert (model.preset, model.replay_buffer.size()) == ("steady", kept + 40)
+
+
 def test_a_map_in_the_config_needs_expand(zips):
     config = write_config("Gauges-v0", ["n_timesteps: 1", "action_map: [2, 1, 0]"])
     assert "Add --expand" in refusal("train", *QUIET, "-i", zips["plain"], "-conf", config)
@@ -202,6 +211,13 @@ def test_retraining_takes_the_settings_of_a_zip_and_none_of_its_weights():
         model = own.model
     assert (model.gamma, model.max_epsilon, model.train_freq.frequency, model.policy.net_arch) == (0.6, 0.4, 3, [12])
     assert (model.stage, model.observation_space.shape) == (0, (3,))
+
+
+def test_retraining_with_more_envs_keeps_the_presets_updates_for_each_step():
+    DAEDQN("MlpPolicy", Gauges(), preset="steady").save("old")
+    with build_run("dae_dqn", Gauges, {"n_envs": 4}, seed=0, trained="old.zip", mode="retrain") as own:
+        new = DAEDQN("MlpPolicy", make_vec_env(Gauges, 4), preset="steady")
+        assert (own.model.train_freq, own.model.gradient_steps) == (new.train_freq, new.gradient_steps)
 
 
 def test_copies_of_an_agents_files_make_the_same_agent(zips):

@@ -10,6 +10,7 @@ from sb3_incremental.agents.policies import COUNTERPARTS
 from sb3_incremental.growth.interface import Interface
 from sb3_incremental.growth.normalization import Normalization
 from sb3_incremental.spaces import entries
+from sb3_incremental.stock import memory
 from sb3_incremental.zoo.arguments import agent_arguments
 from sb3_incremental.zoo.envs import normalize_options
 from sb3_incremental.zoo.keys import Config
@@ -20,13 +21,13 @@ def interface_of(model: BaseAlgorithm) -> Interface:
     """As much as the model knows of the env that it was trained in."""
     if isinstance(model, IncrementalAgent):
         return model.interface
-    return Interface.from_json(getattr(model, "env_interface", {}), model.observation_space, model.action_space)
+    return memory.interface_of(model)
 
 
 def normalization_of(model: BaseAlgorithm) -> Normalization | None:
     if isinstance(model, IncrementalAgent):
         return model.normalization
-    return Normalization.read(model.env)
+    return memory.normalization_of(model)
 
 
 def agreed_config(config: Config, model: BaseAlgorithm, own_config: Config, grows: bool) -> Config:

@@ -28,6 +28,7 @@ from sb3_incremental.zoo.folders import (
     lock_folder,
 )
 from sb3_incremental.zoo.keys import Config
+from sb3_incremental.zoo.models import note_env
 from sb3_incremental.zoo.reports import claim_tensorboard_folder, make_logger, start_tracking
 from sb3_incremental.zoo.run import Run, build_run
 from sb3_incremental.zoo.run_curves import run_curves
@@ -176,6 +177,7 @@ class Job:
     def _save(self, finished: bool) -> None:
         model: Any = self.run.model
         print(f"Saving to {self.folder.path}")
+        note_env(model)
         with replacing(self.folder.model_file) as draft:
             model.save(draft)
         if self.options.save_replay_buffer:

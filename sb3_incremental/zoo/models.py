@@ -13,6 +13,7 @@ from sb3_incremental.agents import IncrementalAgent
 from sb3_incremental.growth.change import GrowthError
 from sb3_incremental.growth.interface import read_interface
 from sb3_incremental.stock import expand, remember_env
+from sb3_incremental.stock.expansion import SUPPORTED
 from sb3_incremental.zoo.agreement import agreed_config, has_other_layers, interface_of, normalization_of
 from sb3_incremental.zoo.algorithms import ALL_ALGORITHMS
 from sb3_incremental.zoo.arguments import action_noise, agent_arguments, arguments_of, suitable_policy
@@ -49,7 +50,14 @@ def _completed(model: BaseAlgorithm, config: Config) -> BaseAlgorithm:
         model.action_noise = action_noise(config, model.action_space)
     if isinstance(model, OffPolicyAlgorithm) and model.num_timesteps > 0:
         _refill_replay_first(model, config)
-    return remember_env(model)
+    note_env(model)
+    return model
+
+
+def note_env(model: BaseAlgorithm) -> None:
+    """Put what a later growth needs to know of the env into a stock model, so that its zip will hold it."""
+    if isinstance(model, SUPPORTED) and not isinstance(model, IncrementalAgent):
+        remember_env(model)
 
 
 def _refill_replay_first(model: OffPolicyAlgorithm, config: Config) -> None:

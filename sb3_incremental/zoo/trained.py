@@ -16,6 +16,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_incremental.agents.registry import agent_class_of
 from sb3_incremental.agents.saving import ENTRY
 from sb3_incremental.resume.checkpoints import FOLDER as CHECKPOINTS
+from sb3_incremental.stock.memory import NOTES
 from sb3_incremental.zoo.algorithms import ALGORITHMS
 from sb3_incremental.zoo.envs import normalizes_whole_stacks
 from sb3_incremental.zoo.folders import BEST_STATISTICS_FILE, REPLAY_FILE, STATISTICS_FILE, RunFolder
@@ -153,7 +154,7 @@ class SavedAgent:
         return None
 
     def _was_normalized(self) -> bool:
-        if self.config.get("normalize") or self._data.get("env_interface", {}).get("is_normalized"):
+        if self.config.get("normalize") or self._data.get(NOTES, {}).get("is_normalized"):
             return True
         # An off-policy model sets this attribute in any env, and an on-policy one only under VecNormalize.
         return "gae_lambda" in self._data and self._data.get("_last_original_obs") is not None
