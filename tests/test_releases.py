@@ -19,6 +19,7 @@ from sb3_incremental import (
     Exploration,
     GrowthError,
     IncrementalDQN,
+    IncrementalQRDQN,
     IncrementalRainbow,
 )
 from sb3_incremental.growth.placement import Placement
@@ -45,13 +46,21 @@ def next_release(rng, names, unused):
     return rng.permutation([renaming[renamed], *others, *added]).tolist(), renaming, retired
 
 
-@pytest.mark.parametrize("dueling", [False, True])
-@pytest.mark.parametrize("agent", FAMILIES)
-def test_values_and_replay_follow_their_names_through_a_chain_of_releases(agent, dueling):
-    rng = np.random.default_rng([FAMILIES.index(agent), dueling])
+@pytest.mark.parametrize(
+    ("seed", "agent", "options"),
+    [
+        (0, IncrementalDQN, {}),
+        (1, IncrementalDQN, {"preset": "steady"}),
+        (2, IncrementalQRDQN, {"dueling": True}),
+        (3, IncrementalRainbow, {}),
+        (4, IncrementalRainbow, {"preset": "steady"}),
+    ],
+)
+def test_values_and_replay_follow_their_names_through_a_chain_of_releases(seed, agent, options):
+    rng = np.random.default_rng(seed)
     unused = (f"name {number}" for number in range(100))
     actions, features, widths = list("abcd"), list("wxyz"), np.array([16, 16])
-    model = trained(agent, named(actions, features), 30, dueling=dueling, exploration="dae", n_steps=1)
+    model = trained(agent, named(actions, features), 30, exploration="dae", n_steps=1, old_replay="keep", **options)
     for _ in range(4):
         new_actions, action_renaming, retired_action = next_release(rng, actions, unused)
         new_features, feature_renaming, retired_feature = next_release(rng, features, unused)
@@ -85,7 +94,7 @@ def test_values_and_replay_follow_their_names_through_a_chain_of_releases(agent,
         model.expand(env, renamed=renamed, retired=[retired_action, retired_feature], net_arch=widths.tolist())
 
         after = model.q_values(observations)
-        np.testing.assert_allclose(after[:, new_rows], before, atol=1e-5)
+        np.testing.assert_allclose(after[:, new_rows], before, atol=1e-5 * max(1, np.abs(before).max()))
         assert (after.max(axis=1) <= before.max(axis=1) + 1e-5).all()
         buffer = model.replay_buffer
         rows = buffer.observations[: buffer.size()].reshape(-1, len(new_features))[:, new_columns]

@@ -166,14 +166,19 @@ def _stages_outside(env: VecEnv, key: str, stages: np.ndarray) -> np.ndarray:
     return stages
 
 
-def check_spaces_unchanged(env: VecEnv, names: Sequence[str] = ("action_space", "observation_space")) -> None:
-    """Vector envs cache their spaces, so nothing else would notice an env that has changed its own."""
+def check_spaces_unchanged(
+    env: VecEnv, names: Sequence[str] = ("action_space", "observation_space"), indices: Sequence[int] | None = None
+) -> None:
+    """Vector envs cache their spaces, so nothing else would notice an env that has changed its own.
+
+    :param indices: The parallel envs to ask, if not all.
+    """
     if not holds_gymnasium_envs(env):
         return
     inner = vec_layers(env)[-1]
     for name in names:
         cached = getattr(inner, name)
-        for space in inner.get_attr(name):
+        for space in inner.get_attr(name, indices):
             if space is not cached and _sizes(space) != _sizes(cached):
                 raise ValueError(
                     f"The env changed its own {name} from {cached} to {space}. Give model.expand() the changed "
