@@ -5,6 +5,7 @@ import pytest
 from gymnasium import spaces
 from stable_baselines3 import DQN
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 from toys import Noise, small
 
@@ -66,6 +67,14 @@ def test_a_training_env_gets_the_statistics(trained, make_env, way):
         model.set_parameters(path)
     normalizer = model.get_vec_normalize_env()
     assert (normalizer.obs_rms.mean, normalizer.clip_obs) == (live.env.obs_rms.mean, 5.0)
+
+
+def test_sb3s_evaluation_on_the_raw_env_is_refused(trained):
+    live, path, _ = trained
+    for model in (live, IncrementalDQN.load(path)):
+        with pytest.raises(ValueError, match="takes normalised observations, which lie within ±5"):
+            evaluate_policy(model, make_vec_env(Thermostat), 1)
+        assert model.predict(model.normalization.normalize(np.array([508.0])), deterministic=True)[0] == 1
 
 
 def test_evaluating_leaves_the_statistics_as_they_were(trained):

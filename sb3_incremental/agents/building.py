@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,19 +10,24 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import ConstantSchedule, LinearSchedule
 
 from sb3_incremental.agents.policies import ViewingPolicy
+from sb3_incremental.agents.steady import steady_arguments
 from sb3_incremental.exploration import Exploration, ExplorationSpec, make_exploration
+from sb3_incremental.exploration.base import as_options
 from sb3_incremental.growth.view import Unlocked
+from sb3_incremental.names import unknown
 from sb3_incremental.replay import IncrementalReplayBuffer
 from sb3_incremental.replay.files import REPLACED_BUFFERS
 
 if TYPE_CHECKING:
     from sb3_incremental.agents.base import IncrementalAgent
 
+TURNED_INTO_OBJECTS = ("policy", "env", "device", "exploration", "_init_setup_model")
 # The strategy and predict() each have a generator of their own, so that evaluating never changes what is learned.
 STRATEGY_STREAM = 0
 PREDICT_STREAM = 1
@@ -29,9 +35,63 @@ PREDICT_STREAM = 1
 ANNEAL_FACTOR = 30
 
 
-def make_generator(seed: int | None, stream: int) -> np.random.Generator:
+def make_generator(seed: int | None, stream: int | None) -> np.random.Generator:
+    """Without a stream, it draws what a gymnasium space with this seed would."""
     entropy = int(np.random.randint(2**31)) if seed is None else seed
-    return np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=(stream,)))
+    return np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=() if stream is None else (stream,)))
+
+
+def generator_for(strategy: Exploration, seed: int | None) -> np.random.Generator:
+    return make_generator(seed, None if strategy.draws_as_sb3 else STRATEGY_STREAM)
+
+
+def take_arguments(model: "IncrementalAgent", given: dict[str, Any]) -> None:
+    """Make attributes of the constructor's arguments. The preset, and then the defaults, fill in for those left out."""
+    policy = given.pop("policy")
+    if isinstance(policy, str) and policy not in model.policy_aliases:
+        raise unknown("policy", policy, model.policy_aliases)
+    model.exploration = make_exploration(exploration_options(type(model), given))
+    options = {option.name: option.default for option in fields(model)} | given
+    # The SB3 parent's own constructor would refuse MultiDiscrete actions.
+    OffPolicyAlgorithm.__init__(
+        model,
+        policy,
+        options["env"],
+        options["learning_rate"],
+        stats_window_size=options["stats_window_size"],
+        verbose=options["verbose"],
+        device=options["device"],
+        sde_support=False,
+        support_multi_env=True,
+    )
+    model._paced_envs = 1 if model.env is None else model.n_envs
+    if options["preset"] is not None:
+        given = steady_arguments(model.policy_class, model._paced_envs, given)
+        options |= given
+    for name, value in options.items():
+        if name not in (*TURNED_INTO_OBJECTS, *model.shortcuts):
+            setattr(model, name, value)
+    model.policy_kwargs = dict(model.policy_kwargs or {})
+    model.replay_buffer_kwargs = dict(model.replay_buffer_kwargs or {})
+    model._complete(given)
+    wanted_noise = model.exploration.network_noise()
+    model.exploration_noise = wanted_noise.sigma if wanted_noise else None
+    model.exploration_rate = 0.0
+    model._n_calls = 0
+
+
+def exploration_options(agent: type["IncrementalAgent"], arguments: dict[str, Any]) -> dict[str, Any]:
+    """Take all that concerns exploration out of these arguments of an agent."""
+    options = as_options(arguments.pop("exploration", None))
+    if agent.strategy is None:
+        return options
+    options.setdefault("name", agent.strategy.name)
+    options |= {name: arguments.pop(name) for name in agent.shortcuts if name in arguments}
+    if not isinstance(make_exploration(options), agent.strategy):
+        raise ValueError(
+            f"{agent.__name__} explores with {agent.strategy.name}. For {options['name']}, use an Incremental agent."
+        )
+    return options
 
 
 def make_policy(
@@ -54,6 +114,11 @@ def make_policy(
         )
     policy = policy_class(observation_space, action_space, model.lr_schedule, **policy_kwargs)
     return policy.to(model.device)
+
+
+def records(model: "IncrementalAgent") -> bool:
+    """Whether the agent takes the fast path."""
+    return model.fast and (model.policy.device.type == "cpu" or model.cuda_graphs)
 
 
 def uses_our_buffer(model: "IncrementalAgent") -> bool:
@@ -107,7 +172,7 @@ def make_strategy(model: "IncrementalAgent", spec: ExplorationSpec) -> Explorati
     if strategy.network_noise() and not learner.noise:
         raise ValueError("This model has no noisy layers. Choose noisy_nets exploration when creating a model.")
     n_features = learner.online.features_extractor.features_dim
-    rng = make_generator(model.seed, STRATEGY_STREAM)
+    rng = generator_for(strategy, model.seed)
     # Building a strategy's networks must not shift the random numbers that the agent's get.
     with th.random.fork_rng(devices=[]):
         strategy.setup(len(learner.view.actions), n_features, model.n_envs, rng, model.fast)

@@ -13,18 +13,19 @@ from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_incremental.agents.building import make_policy
+from sb3_incremental.agents.fitting import Expectations
+from sb3_incremental.agents.lineage import Lineage
 from sb3_incremental.envs.stages import check_spaces_unchanged, read_plan
 from sb3_incremental.exploration import Exploration
 from sb3_incremental.growth.change import Growth, GrowthError
-from sb3_incremental.growth.interface import Interface, read_interface
+from sb3_incremental.growth.interface import read_interface
 from sb3_incremental.growth.matching import find_growth
-from sb3_incremental.growth.normalization import Normalization
 from sb3_incremental.growth.placement import Placement
 from sb3_incremental.growth.preparing import NetArch, checked_net_arch, env_to_grow_to, refusing, seeded_torch
 from sb3_incremental.growth.q_networks import transplant_q_networks
-from sb3_incremental.growth.record import GrowthRecord, describe_layers, describe_replay, record_growth
+from sb3_incremental.growth.record import describe_layers, describe_replay, record_growth
 from sb3_incremental.growth.samples import Samples, Summary, count_samples, grown_summary, imagined_samples, summarize
-from sb3_incremental.growth.view import Unlocked, View
+from sb3_incremental.growth.view import View
 from sb3_incremental.learning.settling import OLD_REPLAY, Settling, patience_after, settling_length
 from sb3_incremental.names import unknown
 from sb3_incremental.networks.noisy import noisy_layers
@@ -46,18 +47,13 @@ class Grown:
     """
 
     env: VecEnv
-    interface: Interface
-    normalization: Normalization | None
-    env_stage: int
-    unlocked: Unlocked | None
+    expectations: Expectations
+    lineage: Lineage
     policy: BasePolicy
     policy_kwargs: dict[str, Any]
     exploration: Exploration
     buffer: ReplayBuffer | None
     just_unlocked: dict[str, np.ndarray] | None
-    replay_changes: list[Any]
-    summary: Summary
-    record: GrowthRecord
     settling: Settling | None
 
 
@@ -141,20 +137,24 @@ def _grown(
         buffer = as_replay(buffer).grown(growth, env, buffer_size=model.buffer_size, frame_stack=frame_stack)
     notes = describe_layers(model.policy, policy)
     notes["replay"] = describe_replay(_count_transitions(model.replay_buffer), _count_transitions(buffer))
-    return Grown(
-        env=env,
-        interface=growth.new,
-        normalization=normalization,
+    lineage = Lineage(
+        grown_at=[*model.grown_at, model.num_timesteps],
         env_stage=env_stage,
         unlocked=unlocked,
+        replay_changes=[*model.lineage.replay_changes, describe_change(growth)],
+        feature_summary=grown_summary(model.lineage.feature_summary, growth),
+        last_growth=record_growth(growth, model.num_timesteps, moved, samples, notes, views),
+    )
+    uses_masks = is_next_stage and model.expectations.uses_masks
+    return Grown(
+        env=env,
+        expectations=Expectations(growth.new, normalization, knows_normalization=True, uses_masks=uses_masks),
+        lineage=lineage,
         policy=policy,
         policy_kwargs=policy_kwargs,
         exploration=exploration,
         buffer=buffer,
         just_unlocked=_just_unlocked(growth, *views) if is_next_stage else None,
-        replay_changes=[*model.replay_changes, describe_change(growth)],
-        summary=grown_summary(model._summary, growth),
-        record=record_growth(growth, model.num_timesteps, moved, samples, notes, views),
         settling=_settling(model, actions, old_replay, is_next_stage),
     )
 
@@ -214,14 +214,16 @@ def _stored_observations(model: "IncrementalAgent") -> Observation | None:
 def _samples(model: "IncrementalAgent") -> Samples:
     raw = _stored_observations(model)
     if raw is None:
-        return imagined_samples(model.observation_space, model.normalization, model._summary, model._last_obs)
+        return imagined_samples(
+            model.observation_space, model.normalization, model.lineage.feature_summary, model._last_obs
+        )
     return Samples(model.normalization.normalize(raw) if model.normalization else raw, "replay")
 
 
 def summary_to_save(model: "IncrementalAgent") -> Summary:
     """The means that a feature's retirement will need, if the model is loaded without its replay."""
     raw = _stored_observations(model)
-    return model._summary if raw is None else summarize(model.observation_space, raw)
+    return model.lineage.feature_summary if raw is None else summarize(model.observation_space, raw)
 
 
 def free_old_parts() -> None:

@@ -6,23 +6,29 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from gymnasium import spaces
 from sb3_contrib.qrdqn.policies import QRDQNPolicy
 from stable_baselines3.common.save_util import json_to_data
-from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.patch_gym import _convert_space
 from stable_baselines3.dqn.policies import DQNPolicy
 
 from sb3_incremental.agents.fitting import Expectations
-from sb3_incremental.envs.stages import Unlockable, read_plan
 from sb3_incremental.exploration import make_exploration
 from sb3_incremental.files import File, reading
-from sb3_incremental.growth.interface import Interface
-from sb3_incremental.growth.normalization import Normalization
 
 FORMAT_VERSION = 2
 #: The name of our entry among SB3's.
 ENTRY = "incremental"
+#: That entry for a model that has no past. Each part has its own key.
+FIRST_STATE: dict[str, Any] = {
+    "format": FORMAT_VERSION,
+    "lineage": {},
+    "expectations": {"interface": {}, "normalization": None, "knows_normalization": False, "uses_masks": False},
+    "loop": {},
+    "settling": None,
+    "exploration": {"name": "epsilon_greedy"},
+    "exploration_counters": None,
+    "episode_steps": None,
+}
 
 #: The arguments that the weights depend on, with the values of a model that does not record them.
 ARCHITECTURE: dict[str, Any] = {
@@ -67,7 +73,8 @@ class Saved:
 
     @property
     def expectations(self) -> Expectations:
-        return expectations_in(self.state, self.data["observation_space"], self.data["action_space"])
+        saved = self.state["expectations"]
+        return Expectations.from_json(saved, self.data["observation_space"], self.data["action_space"])
 
     def exploring_with(self, options: dict[str, Any]) -> dict[str, Any]:
         """Our entry, with these options in its strategy. If they name another kind, that one starts afresh."""
@@ -142,64 +149,29 @@ def as_json(state: Mapping[str, Any]) -> dict[str, Any]:
     return json.loads(json.dumps({"format": FORMAT_VERSION, **state}, default=lambda value: value.tolist()))
 
 
-def plain_space(space: spaces.Space) -> spaces.Space:
-    """A staged env's own kind of Discrete would be one more class that the file depends on."""
-    return spaces.Discrete(space.n, start=space.start) if isinstance(space, Unlockable) else space
-
-
-def expectations_in(
-    state: Mapping[str, Any], observation_space: spaces.Space, action_space: spaces.Space
-) -> Expectations:
-    interface = Interface.from_json(state["interface"], observation_space, action_space)
-    normalization = state["normalization"] and Normalization.from_json(state["normalization"])
-    return Expectations(interface, normalization, state["knows_normalization"])
-
-
-def first_state(env: VecEnv | None, stage: int) -> dict[str, Any]:
-    """Our entry for a model that starts in this stage of an env."""
-    unlocked = None
-    if env is not None:
-        plan = read_plan(env)
-        if stage >= plan.n_stages:
-            raise ValueError(f"first_stage must be from 0 to {plan.n_stages - 1}, not {stage}.")
-        unlocked = plan.unlocked(stage, env.observation_space)
-    return {
-        "format": FORMAT_VERSION,
-        "grown_at": [],
-        "env_stage": stage,
-        "unlocked": unlocked,
-        "replay_changes": [],
-        "schedule_start": 0,
-        "schedule_steps": 0,
-        "settling": None,
-        "interface": {},
-        "normalization": None,
-        "knows_normalization": False,
-        "uses_masks": False,
-        "exploration": {"name": "epsilon_greedy"},
-        "exploration_counters": None,
-        "episode_steps": None,
-    }
-
-
 def _adopted(data: Mapping[str, Any]) -> dict[str, Any]:
     """Our entry for a zip that SB3 saved. Such a zip does not say whether its env was normalised."""
-    return first_state(None, 0) | {"schedule_steps": data.get("_total_timesteps", 0)}
+    return FIRST_STATE | {"loop": {"schedule_steps": data.get("_total_timesteps", 0)}}
 
 
 def _from_format_1(old: Mapping[str, Any]) -> dict[str, Any]:
-    state = dict(old, format=2)
-    frame_stack = state.pop("frame_stack")
-    state["interface"] = {"frame_stack": frame_stack}
-    state["normalization"] = state.pop("statistics")
-    # Only a model that came from SB3, and has had no env since, lacks a number of frames.
-    state["knows_normalization"] = frame_stack is not None
-    state["uses_masks"] = False
-    state["replay_changes"] = []
-    state["schedule_start"] = 0
-    state["settling"] = None
-    state["exploration"] = _with_paper_rule(state["exploration"])
-    return state
+    expectations = {
+        "interface": {"frame_stack": old["frame_stack"]},
+        "normalization": old["statistics"],
+        # Only a model that came from SB3, and has had no env since, lacks a number of frames.
+        "knows_normalization": old["frame_stack"] is not None,
+        "uses_masks": False,
+    }
+    return {
+        "format": 2,
+        "lineage": {name: old[name] for name in ("grown_at", "env_stage", "unlocked")},
+        "expectations": expectations,
+        "loop": {"schedule_steps": old["schedule_steps"]},
+        "settling": None,
+        "exploration": _with_paper_rule(old["exploration"]),
+        "exploration_counters": old["exploration_counters"],
+        "episode_steps": old["episode_steps"],
+    }
 
 
 def _with_paper_rule(options: dict[str, Any]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from stable_baselines3 import DQN
 
 from sb3_incremental.agents.base import IncrementalAgent
 from sb3_incremental.agents.policies import COUNTERPARTS
-from sb3_incremental.agents.saving import plain_space
+from sb3_incremental.agents.storing import plain_space
 from sb3_incremental.files import writing
 from sb3_incremental.growth.layers import NewRows
 from sb3_incremental.growth.matching import find_growth

@@ -87,6 +87,8 @@ class Exploration:
     counters: ClassVar[tuple[str, ...]] = ()
     #: Whether ``predict(deterministic=False)`` uses the training ε. Otherwise it uses ``exploration_final_eps``.
     predicts_with_training_epsilon: ClassVar[bool] = False
+    #: Whether to draw the very numbers that SB3's DQN would, so that with one env a seed gives the same run.
+    draws_as_sb3: ClassVar[bool] = False
 
     def __init_subclass__(cls, name: str | None = None, is_base: bool = False) -> None:
         cls.name = name or cls.__name__
@@ -115,7 +117,8 @@ class Exploration:
             self.mean_epsilon = sum(epsilon.tolist()) / self.n_envs
         else:
             self.mean_epsilon = epsilon
-        self.explored = self.rng.random(self.n_envs) < epsilon
+        coins = np.random.random(self.n_envs) if self.draws_as_sb3 else self.rng.random(self.n_envs)
+        self.explored = coins < epsilon
         n_exploring = np.count_nonzero(self.explored)
         actions = self.exploratory_actions(situation) if n_exploring else self.greedy_actions(situation)
         if 0 < n_exploring < self.n_envs:
@@ -227,4 +230,6 @@ def best_actions(scores: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
 
 def random_actions(rng: np.random.Generator, n_envs: int, n_actions: int, masks: np.ndarray | None) -> np.ndarray:
     """A uniformly drawn legal action for each env."""
+    if masks is None:
+        return rng.integers(n_actions, size=n_envs)
     return best_actions(rng.random((n_envs, n_actions)), masks)

@@ -10,3 +10,4 @@ class EpsilonGreedy(Exploration, name="epsilon_greedy"):
     """Explores as SB3's DQN does, except that each parallel env has its own coin."""
 
     predicts_with_training_epsilon = True
+    draws_as_sb3 = True

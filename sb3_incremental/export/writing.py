@@ -29,7 +29,7 @@ def export_policy(model: IncrementalAgent, path: str | os.PathLike[str], *, mask
     """
     file_format = format_of(Path(path))
     _check_exportable(model)
-    signature = signature_of(model, model.uses_masks if masks is None else masks)
+    signature = signature_of(model, model.expectations.uses_masks if masks is None else masks)
     inputs = sample_inputs(model, signature)
     program = trace(StandalonePolicy(model, signature), signature, [array[:2] for array in inputs])
     content = file_format.encode(program, signature, metadata_of(model, signature))

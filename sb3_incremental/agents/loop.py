@@ -1,0 +1,276 @@
+"""The training loop: collect some env steps, make some updates, and again. It calls SB3's hooks on the agent."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.noise import ActionNoise
+from stable_baselines3.common.type_aliases import RolloutReturn, TrainFreq, TrainFrequencyUnit
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+
+from sb3_incremental.acting.step import Step, check_observations
+from sb3_incremental.agents import building, steady
+from sb3_incremental.agents.fitting import evaluation_envs
+from sb3_incremental.envs.quick_infos import copy_infos_quickly
+from sb3_incremental.envs.stages import check_spaces_unchanged, read_time_limit
+from sb3_incremental.exploration import Setting
+from sb3_incremental.learning.learner import Rule, Sampler
+from sb3_incremental.learning.old_replay import tend_old_replay
+from sb3_incremental.replay import Replay, as_replay
+
+if TYPE_CHECKING:
+    from sb3_incremental.agents.base import IncrementalAgent as Agent
+
+
+@dataclass
+class Loop:
+    """Holds how far a run has come. Each method takes the agent, whose counters SB3 and its callbacks read.
+
+    :param schedule_start: The value of ``num_timesteps`` at which ε's schedule began.
+    :param schedule_steps: The steps that the schedule was laid out for. Training on does not stretch it.
+    """
+
+    schedule_start: int = 0
+    schedule_steps: int = 0
+    #: None unless ``learn`` is running.
+    callback: BaseCallback | None = None
+    #: The step that callbacks are being shown, which is not yet stored, and the buffer that it is for.
+    open_step: tuple[Step, ReplayBuffer] | None = None
+
+    def to_json(self) -> dict[str, int]:
+        return {"schedule_start": self.schedule_start, "schedule_steps": self.schedule_steps}
+
+    def run(self, model: "Agent", total_timesteps: int, callback: BaseCallback, log_interval: int | None) -> None:
+        while model.num_timesteps < total_timesteps:
+            assert model.env is not None and model.replay_buffer is not None and isinstance(model.train_freq, TrainFreq)
+            rollout = model.collect_rollouts(
+                model.env,
+                callback=callback,
+                train_freq=model.train_freq,
+                replay_buffer=model.replay_buffer,
+                action_noise=model.action_noise,
+                learning_starts=model.learning_starts,
+                log_interval=log_interval,
+            )
+            if not rollout.continue_training:
+                break
+            gradient_steps = model.gradient_steps if model.gradient_steps >= 0 else rollout.episode_timesteps
+            if gradient_steps > 0 and _is_warm(model):
+                _train_rounds(model, gradient_steps, rollout.episode_timesteps)
+
+    # Env steps
+
+    def collect(
+        self,
+        model: "Agent",
+        env: VecEnv,
+        callback: BaseCallback,
+        train_freq: TrainFreq,
+        replay_buffer: ReplayBuffer,
+        action_noise: ActionNoise | None,
+        learning_starts: int,
+        log_interval: int | None,
+    ) -> RolloutReturn:
+        """The locals have SB3's names, because callbacks read them."""
+        counts_steps = train_freq.unit == TrainFrequencyUnit.STEP
+        if not counts_steps and env.num_envs > 1:
+            raise ValueError("You must use only one env when doing episodic training. Give train_freq in steps.")
+        # A callback may grow the model, which then has another env and another buffer.
+        follows_model = env is model.env and replay_buffer is model.replay_buffer
+        num_collected_steps = 0
+        num_collected_episodes = 0
+        continue_training = True
+        callback.on_rollout_start()
+        model._follow_policy()
+        if model.policy.training:
+            model.policy.set_training_mode(False)
+        while (num_collected_steps if counts_steps else num_collected_episodes) < train_freq.frequency:
+            if follows_model:
+                env = model.env  # type: ignore[assignment]
+                replay_buffer = model.replay_buffer  # type: ignore[assignment]
+            actions, buffer_actions = model._sample_action(learning_starts, action_noise, env.num_envs)
+            new_obs, rewards, dones, infos = env.step(actions)
+            model.num_timesteps += env.num_envs
+            num_collected_steps += 1
+            step = Step(buffer_actions, new_obs, rewards, dones, infos)
+            self.open_step = step, replay_buffer
+            callback.update_locals(locals() | {"self": model})
+            continue_training = callback.on_step()
+            self.finish_step(model)
+            num_collected_episodes += len(step.ended)
+            if not continue_training:
+                return RolloutReturn(num_collected_steps * env.num_envs, num_collected_episodes, False)
+            if len(step.ended) and log_interval and model._episode_num % log_interval < len(step.ended):
+                model.dump_logs()
+        callback.on_rollout_end()
+        return RolloutReturn(num_collected_steps * env.num_envs, num_collected_episodes, True)
+
+    def finish_step(self, model: "Agent") -> None:
+        """Store the open step and show it to the strategy. Growing or saving inside a callback calls this early."""
+        if self.open_step is None:
+            return
+        step, buffer = self.open_step
+        self.open_step = None
+        step.check_finite(model.num_timesteps)
+        if len(step.ended):
+            assert model.env is not None
+            check_spaces_unchanged(model.env, ["action_space"], step.ended.tolist())
+            model._episode_num += len(step.ended)
+            model._update_info_buffer(step.infos, step.dones)
+        model._store_transition(buffer, step.actions, step.observations, step.rewards, step.dones, step.infos)
+        model._actor.observe(step, model.exploration, as_replay(buffer), model.gamma, model.advantage_learning)
+        if model.settling is not None and model.settling.count(step.rewards):
+            # The old policy earns nothing here, so the agent must search as a new one would.
+            self._start_schedule(model, model.num_timesteps)
+            model.learner.reopen_scalers()
+        model._update_current_progress_remaining(model.num_timesteps, model._total_timesteps)
+        model._on_step()
+
+    def scheduled_epsilon(self, model: "Agent") -> float:
+        steps = model.num_timesteps - self.schedule_start
+        return model.exploration_schedule(1 - steps / max(self.schedule_steps, 1))
+
+    # Starting and stopping
+
+    def begin(self, model: "Agent", callback: BaseCallback, steps_before: int, from_scratch: bool) -> None:
+        """Call this once SB3 has set a run up. ``steps_before`` is what ``num_timesteps`` was until then."""
+        self.callback = callback
+        if is_grown(model) and self.schedule_steps > 0:
+            # A grown agent goes on along its schedule, even if its count of steps starts anew.
+            self.schedule_start += model.num_timesteps - steps_before
+        elif from_scratch or not self.schedule_steps:
+            self._start_schedule(model, 0)
+        model.exploration_rate = self.scheduled_epsilon(model)
+        self.sync_evaluation_envs(model)
+        self.start_acting(model, from_scratch)
+
+    def _start_schedule(self, model: "Agent", start: int) -> None:
+        """Lay ε's schedule out from this step to the end of the run."""
+        self.schedule_start = start
+        self.schedule_steps = model._total_timesteps - start
+        if model.exploration_fraction is None:
+            model.exploration_schedule = building.make_epsilon_schedule(model, self.schedule_steps)
+
+    def sync_evaluation_envs(self, model: "Agent") -> None:
+        for env in evaluation_envs(self.callback):
+            model.sync_stage(env)
+
+    def start_acting(self, model: "Agent", from_scratch: bool = False) -> None:
+        assert model.env is not None and model._last_obs is not None
+        check_observations(model._last_obs, model.num_timesteps)
+        copy_infos_quickly(model.env)
+        model._actor.start(model.env, model._last_obs)
+        _keep_pace(model)
+        steps_left = model._total_timesteps - model.num_timesteps
+        setting = Setting(
+            model.exploration_initial_eps,
+            model.exploration_final_eps,
+            building.anneal_fraction(model, steps_left),
+            steps_left=steps_left,
+            time_limit=read_time_limit(model.env),
+        )
+        model.exploration.start(setting, from_scratch)
+
+    def restart_episodes(self, model: "Agent") -> None:
+        """Reset the env in mid-training, or have the next ``learn`` do it."""
+        model._last_obs = None
+        model._actor.episode_steps = np.zeros(model.n_envs, int)
+        if model.replay_buffer is not None:
+            as_replay(model.replay_buffer).cut_episodes()
+        if self.callback is None:
+            return
+        assert model.env is not None
+        model._last_obs = model.env.reset()  # type: ignore[assignment]
+        if model._vec_normalize_env is not None:
+            model._last_original_obs = model._vec_normalize_env.get_original_obs()
+        self.start_acting(model)
+
+    def abandon(self, model: "Agent", error: BaseException) -> None:
+        """The env may be a step ahead of the model, so training on must start a new episode."""
+        model._last_obs = None
+        self.open_step = None
+        # A worker process may be dead by now, and asking it would hang.
+        if isinstance(error, ValueError) and model.env is not None and isinstance(model.env.unwrapped, DummyVecEnv):
+            check_spaces_unchanged(model.env)
+
+
+# Updates
+
+
+def _train_rounds(model: "Agent", gradient_steps: int, n_collected: int) -> None:
+    """One round of updates, or several while the agent settles after a growth."""
+    n_rounds = 1
+    if model.settling is not None:
+        tend_old_replay(model.settling, _replay(model), lambda share: model.learner.mean_error(_sampler(model, share)))
+        n_rounds = model.settling.rounds(model.settling_updates, gradient_steps * model.batch_size / n_collected)
+    model.train(batch_size=model.batch_size, gradient_steps=gradient_steps)
+    for _ in range(n_rounds - 1):
+        # The target network keeps pace with the updates, as if the steps had been taken again.
+        advance_target(model, n_collected // model.n_envs)
+        model.train(batch_size=model.batch_size, gradient_steps=gradient_steps)
+
+
+def update(model: "Agent", gradient_steps: int, batch_size: int) -> float | None:
+    """One round of updates. Returns their mean loss, unless a GPU would have to wait for it."""
+    learner = model.learner
+    replay = _replay(model)
+    old_share = model.settling.old_share(replay.n_old, replay.n_new) if model.settling else None
+    rule = Rule(model.double_q, model.advantage_learning, model.bfloat16, model.max_grad_norm)
+    if learner.must_measure(model._n_updates, gradient_steps):
+        learner.measure(_sampler(model, old_share=0.0))
+    loss = learner.train(replay, _sampler(model, old_share), gradient_steps, batch_size, rule)
+    model._n_updates += gradient_steps
+    learner.update_average(model.weight_averaging, gradient_steps, model._n_updates)
+    return loss
+
+
+def advance_target(model: "Agent", n_calls: int) -> None:
+    """Count steps of the vector env, and update the target network as often as falls due in them."""
+    interval = max(model.target_update_interval // model.n_envs, 1)
+    n_due = (model._n_calls + n_calls) // interval - model._n_calls // interval
+    model._n_calls += n_calls
+    if n_due:
+        model.learner.copy_to_target(model.tau if n_due == 1 else 1 - (1 - model.tau) ** n_due)
+
+
+def is_grown(model: "Agent") -> bool:
+    """Such an agent goes on with its policy, and never needs the random warm-up."""
+    return bool(model.lineage.grown_at) and model._n_updates > 0
+
+
+def _is_warm(model: "Agent") -> bool:
+    """A trained agent that goes on without its replay must refill it too, or it would overfit a few steps."""
+    buffer = model.replay_buffer
+    assert buffer is not None
+    if model.settling is not None and is_grown(model) and building.uses_our_buffer(model):
+        replay = as_replay(buffer)
+        least = min(model.learning_starts, model.settling.least_new(replay.n_old), buffer.buffer_size)
+        return replay.n_new >= max(least, 1)
+    has_enough = buffer.full or buffer.size() * buffer.n_envs >= max(model.learning_starts, 1)
+    return has_enough and (model.num_timesteps > model.learning_starts or is_grown(model))
+
+
+def _keep_pace(model: "Agent") -> None:
+    """With another number of envs, the preset still makes as many updates for each transition."""
+    if model.preset is None or model.n_envs == model._paced_envs:
+        return
+    frequency, gradient_steps = steady.steady_pace(model.policy_class, model._paced_envs)
+    if model.train_freq == (frequency, TrainFrequencyUnit.STEP) and model.gradient_steps == gradient_steps:
+        model.train_freq, model.gradient_steps = steady.steady_pace(model.policy_class, model.n_envs)
+        model._convert_train_freq()
+    model._paced_envs = model.n_envs
+
+
+def _sampler(model: "Agent", old_share: float | None) -> Sampler:
+    beta = 1 - (1 - model.priority_beta) * max(model._current_progress_remaining, 0)
+    normalizer = model._vec_normalize_env
+    return partial(_replay(model).batch, gamma=model.gamma, beta=beta, normalizer=normalizer, old_share=old_share)
+
+
+def _replay(model: "Agent") -> Replay:
+    if model.replay_buffer is None:
+        raise ValueError("The model has no replay buffer. Call learn() or load_replay_buffer() first.")
+    return as_replay(model.replay_buffer)
