@@ -63,6 +63,7 @@ def test_retraining_starts_each_stage_anew(retrain, updates):
         "n_timesteps": 55,
         "learning_starts": 10,
         "train_freq": 1,
+        "old_replay": "keep",
         "expand_on_success": test,
     }
     result = pass_stages("incremental_dqn", lambda: ExpandingActions(Noise(), [[0], [1], [2]]), options, 0, retrain)
@@ -173,8 +174,11 @@ def test_redrawing_never_mixes_two_configs(tmp_path):
         file.add(job, {"score": job["hyperparams"]["gamma"] + job["seed"]})
     assert [one["score"] for one in kept_runs(jobs(0.9, [0, 1]), tmp_path / "runs.jsonl")] == [0.5, 1.5]
     assert [one["score"] for one in kept_runs(jobs(0.5, [1]), tmp_path / "runs.jsonl")] == [1.5]
-    with pytest.raises(ValueError, match="lacks runs"):
-        kept_runs(jobs(0.9, [0, 2]), tmp_path / "runs.jsonl")
+    two_rows = jobs(0.5, [1]) + jobs(0.9, [1])
+    assert [one["score"] for one in kept_runs(two_rows, tmp_path / "runs.jsonl")] == [1.5, 1.9]
+    for missing in (jobs(0.9, [0, 2]), jobs(0.5, [1]) + jobs(0.7, [1])):
+        with pytest.raises(ValueError, match="lacks runs"):
+            kept_runs(missing, tmp_path / "runs.jsonl")
 
 
 def test_seeds_that_are_named_hold_for_every_row():

@@ -7,32 +7,45 @@ from sb3_incremental.jobs import Job, read_records
 from sb3_incremental.jobs.results import Record, job_key
 from sb3_incremental.jobs.worker import describe
 
+#: The runs of one row of a table under one config, by their seeds.
+BySeed = dict[int | None, Job]
+
 
 def kept_runs(jobs: list[Job], path: Path) -> list[Job]:
     """The kept run of each job. Results stay readable after a config has changed, but two configs are never mixed."""
-    rows: dict[str, list[Job]] = defaultdict(list)
-    for job in jobs:
-        rows[_row_of(job)].append(job)
-    versions: dict[str, dict[str, list[Record]]] = defaultdict(lambda: defaultdict(list))
-    for record in read_records(path):
-        versions[_row_of(record["job"])][_config_of(record["job"])].append(record)
-    by_row = {row: _whole_version(own, versions[row], path) for row, own in rows.items()}
-    runs = [by_row[_row_of(job)][job.get("seed")] for job in jobs]
+    wanted = _grouped([Record(job=job, result={}) for job in jobs])
+    kept = _grouped(read_records(path))
+    chosen = {}
+    for row, configs in wanted.items():
+        for config, own_jobs in configs.items():
+            candidates = [kept[row][config]]
+            # Where rows differ only in their configs, nothing would tell which of them an older config belongs to.
+            if len(configs) == 1:
+                candidates += reversed(kept[row].values())
+            chosen[row, config] = _first_with_all_seeds(candidates, own_jobs, path)
+    runs = [chosen[_row_of(job), _config_of(job)][job.get("seed")] for job in jobs]
     n_outdated = sum(_config_of(run) != _config_of(job) for run, job in zip(runs, jobs, strict=True))
     if n_outdated:
         print(f"{n_outdated} of the runs in {path} were made with another config than the command would use today.")
     return runs
 
 
-def _whole_version(jobs: list[Job], versions: dict[str, list[Record]], path: Path) -> dict[int | None, Job]:
-    """A row's runs by seed: those of today's config if it has all seeds, or else of the latest one that has."""
-    today = versions.get(_config_of(jobs[0]), [])
-    for records in [today, *reversed(versions.values())]:
-        by_seed = {record["job"].get("seed"): record["job"] | record["result"] for record in records}
-        if all(job.get("seed") in by_seed for job in jobs):
-            return by_seed
+def _grouped(records: list[Record]) -> dict[str, dict[str, BySeed]]:
+    """The runs by their row, and then by their config."""
+    groups: dict[str, dict[str, BySeed]] = defaultdict(lambda: defaultdict(dict))
+    for record in records:
+        job = record["job"]
+        groups[_row_of(job)][_config_of(job)][job.get("seed")] = job | record["result"]
+    return groups
+
+
+def _first_with_all_seeds(candidates: list[BySeed], wanted: BySeed, path: Path) -> BySeed:
+    for runs in candidates:
+        if wanted.keys() <= runs.keys():
+            return runs
+    job = next(iter(wanted.values()))
     raise ValueError(
-        f"{path} lacks runs for {describe(_without_seed(jobs[0]))}. Give -f the folder of the results and the "
+        f"{path} lacks runs for {describe(_without_seed(job))}. Give -f the folder of the results and the "
         "flags that they were made with, or leave out --redraw to train."
     )
 
