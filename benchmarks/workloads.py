@@ -9,6 +9,7 @@ VARIANTS = {
     "": {},
     "bfloat16": dict(bfloat16=True),
     "prioritised": dict(prioritized_replay=True),
+    "single": dict(double_q=False),
     "annealing": dict(anneal_episodes=10**9),
 }
 
@@ -49,6 +50,7 @@ QRDQN = ("IncrementalQRDQN", "QRDQN")
 RAINBOW = ("IncrementalRainbow", "DQN")
 PRIORITISED = ("IncrementalDQN prioritised", "DQN")
 BFLOAT16 = ("IncrementalDQN bfloat16", "DQN")
+WITHOUT_DOUBLE_Q = ("IncrementalDQN single", "DQN")
 DAE_COST = ("DAEDQN", "IncrementalDQN")
 M_STAGE_COST = ("MStageDQN annealing", "IncrementalDQN")
 
@@ -60,7 +62,7 @@ WORKLOADS = {
     "mlp-8-envs": Workload([DQN, DAE], 32_000, n_envs=8),
     "mlp-16-envs": Workload([DQN, DAE], 32_000, env="Acrobot-v1", n_envs=16),
     "mlp-64-envs": Workload([DQN, DAE], 102_400, n_envs=64),
-    "mlp-steady": Workload([DQN, DAE], 3200, is_steady=True),
+    "mlp-steady": Workload([WITHOUT_DOUBLE_Q, DQN, DAE], 3200, is_steady=True),
     "mlp-large": Workload([DQN], 400, LARGE, env="Acrobot-v1"),
     "dict-observations": Workload([DQN], 4000, env="Dict"),
     "qrdqn-mlp": Workload([QRDQN], 1600),

@@ -248,6 +248,15 @@ def test_other_optimisers_step_as_they_do_plainly(make_optimizer):
     assert fast.step.captured.recordings
 
 
+def test_a_hook_runs_on_every_step_of_a_burst():
+    trainer = Trainer(["Tanh"], fast=True).train(3)
+    calls = []
+    first(trainer).register_forward_hook(lambda *arguments: calls.append(1))
+    for number in range(3):
+        trainer.step(np.ones((8, WIDTH), np.float32), np.ones((8, 2), np.float32), unchanged=number > 0)
+    assert len(calls) == 3
+
+
 def test_a_patched_class_is_obeyed(monkeypatch):
     layer = nn.ReLU()
     function = Captured(lambda x: (layer(x),), [layer], CPU, enabled=True)
@@ -281,6 +290,7 @@ def test_a_repeat_rounds_exactly_as_the_recorded_call_did():
 
 
 EXPRESSIONS = [
+    lambda x: (x + 1).relu() + (x * 2).t().relu() + (x - 1)[1:].relu().sum() + (x / 2)[:2].relu().sum() + x.relu(),
     lambda x: 2 - x / 3 + 1 / x,
     lambda x: th.add(x, x.t(), alpha=2).sub_(1, alpha=3).div_(0.3, rounding_mode="floor"),
     lambda x: x.long() * 2 + x.double() / 3 + (x > 0) * 1.5,

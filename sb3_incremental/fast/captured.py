@@ -70,6 +70,8 @@ class Captured(Generic[Result]):
         self._depends_on = depends_on
         self._max_bytes = max_bytes
         self._guard: _Guard | None = None
+        #: Whether the last call only repeated a recording, and so ran none of the function's Python.
+        self.was_repeated = False
         # None marks a signature that could not be recorded.
         self._recordings: dict[Hashable, Recording[Result] | None] = {}
         self._calls_since_change = 0
@@ -77,12 +79,16 @@ class Captured(Generic[Result]):
         self._viewed: Outputs = ()
         self._views: tuple[np.ndarray, ...] = ()
 
-    def __call__(self, *arguments: Argument) -> Result:
+    def __call__(self, *arguments: Argument, unchanged: bool = False) -> Result:
+        """:param unchanged: Skip the checks, because the last call was a repeat and nothing has changed since."""
         arrays, signature = flatten(arguments)
         self._calls_since_change += 1
         recording = self._recordings.get(signature)
-        if recording is not None and self._guard is not None and self._guard.allows_repeat():
-            return recording(arrays)
+        if recording is not None and self._guard is not None:
+            self.was_repeated = unchanged or self._guard.allows_repeat()
+            if self.was_repeated:
+                return recording(arrays)
+        self.was_repeated = False
         # Tensors that were made in a caller's inference mode could not be written to outside it.
         with _RUNNING, th.inference_mode(False), th.no_grad():
             return self._run_or_record(arguments)

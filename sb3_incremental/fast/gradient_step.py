@@ -56,25 +56,31 @@ class GradientStep:
         self.captured = Captured(self._recorded_step, modules, self._device, self._fast, depends_on, MAX_BYTES)
         self._snapshot: Snapshot | None = None
         self._all_known = False
+        self._ran_no_user_code = False
         self._hooks: list[object] = []
         self._adam: FusedAdam | None = None
 
-    def __call__(self, *arguments: Argument) -> Outputs:
-        if not (self._fast and self._is_ready_to_record()):
+    def __call__(self, *arguments: Argument, unchanged: bool = False) -> Outputs:
+        """:param unchanged: The caller's promise that none of the user's code has run since the last call."""
+        is_checked = unchanged and self._ran_no_user_code
+        self._ran_no_user_code = False
+        if not (is_checked or self._is_ready_to_record()):
             return self._ordinary(*arguments)
         if self._adam is not None:
             self._adam.before_step()
-        outputs, gradients = self.captured(*arguments)
+        outputs, gradients = self.captured(*arguments, unchanged=is_checked)
         # Each recording has gradient tensors of its own.
         for parameter, gradient in zip(self._parameters, gradients, strict=True):
             parameter.grad = gradient
         if self._adam is None:
             self._step_optimizer()
+        else:
+            self._ran_no_user_code = self.captured.was_repeated
         return outputs
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy prepares anew, for its own tensors."""
-        return vars(self) | {"_snapshot": None, "_adam": None}
+        return vars(self) | {"_snapshot": None, "_adam": None, "_ran_no_user_code": False}
 
     def _ordinary_step(self, *arguments: TensorArgument) -> Outputs:
         outputs = self._backward(arguments)
@@ -107,6 +113,8 @@ class GradientStep:
             self.optimizer.step()
 
     def _is_ready_to_record(self) -> bool:
+        if not self._fast:
+            return False
         has_matured = self._adam is not None and self._adam.young.all_mature()
         if self._snapshot is None or not self._snapshot.holds() or has_matured:
             self._prepare()

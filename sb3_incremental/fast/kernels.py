@@ -32,6 +32,8 @@ def bind(call: Call, needed: list[bool]) -> Kernel:
         return _in_place(call)
     if call.name in ("clone", "_to_copy"):
         return _copying(call.args[0], call.outputs[0])
+    if call.name == "relu" and call.outputs[0].is_set_to(call.args[0]):
+        return call.outputs[0].relu_
     if call.name == "relu":
         return partial(th.clamp_min, call.args[0], 0, out=call.outputs[0])
     product = quicker_product(call.name, call.args, call.kwargs)

@@ -1,6 +1,5 @@
 """The CPU's counterpart of a CUDA graph: record a function's ATen calls once, then repeat them."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
@@ -9,7 +8,8 @@ import torch as th
 
 from sb3_incremental.fast.arguments import to_tensor
 from sb3_incremental.fast.kernels import Kernel, bind
-from sb3_incremental.fast.recorder import Call, Recorder, address, addresses, tensors_in
+from sb3_incremental.fast.memory import share_memory
+from sb3_incremental.fast.recorder import Call, Recorder, address, addresses
 
 Result = TypeVar("Result")
 
@@ -46,7 +46,7 @@ def _kernels(calls: list[Call], returned: set[int]) -> list[Kernel]:
     calls = _varying(calls)
     used = returned.union(*(call.reads() for call in calls))
     needed = [[output is not None and address(output) in used for output in call.outputs] for call in calls]
-    _share_memory(calls, returned)
+    share_memory(calls, returned)
     return list(map(bind, calls, needed))
 
 
@@ -64,23 +64,3 @@ def _varying(calls: list[Call]) -> list[Call]:
         else:
             varying.append(call)
     return varying
-
-
-def _share_memory(calls: list[Call], returned: set[int]) -> None:
-    """Move each intermediate tensor into memory that an earlier one has finished with, and which is still cached."""
-    last_use = {place: number for number, call in enumerate(calls) for place in addresses(call)}
-    free: dict[int, list[th.UntypedStorage]] = defaultdict(list)
-    homes: dict[int, th.UntypedStorage] = {}
-    moves = []
-    for number, call in enumerate(calls):
-        for output in tensors_in(call.outputs):
-            storage = output.untyped_storage()
-            if address(output) not in returned | call.reads() and storage.nbytes():
-                spare = free[storage.nbytes()]
-                homes[address(output)] = spare.pop() if spare else storage
-        moves += [(tensor, homes[address(tensor)]) for tensor in tensors_in(call) if address(tensor) in homes]
-        for place in dict.fromkeys(map(address, tensors_in(call))):
-            if place in homes and last_use[place] == number:
-                free[homes[place].nbytes()].append(homes[place])
-    for tensor, home in moves:
-        tensor.set_(home, tensor.storage_offset(), tensor.shape, tensor.stride())

@@ -107,13 +107,14 @@ class Learner:
         """Returns the mean loss. On a GPU, which would have to wait for it, :meth:`unread_loss` has the last one."""
         self.rule = rule
         self._step.max_grad_norm = rule.max_grad_norm
-        if gradient_steps > 1 and self._may_burst and replay.can_sample_ahead:
+        is_burst = gradient_steps > 1 and self._may_burst and replay.can_sample_ahead
+        if is_burst:
             batches = self._in_bursts(sample, gradient_steps, batch_size)
         else:
             batches = self._one_by_one(sample, gradient_steps, batch_size)
         total = 0.0
-        for inputs, slots in batches:
-            loss, priorities, *targets = self._step(*inputs)
+        for number, (inputs, slots) in enumerate(batches):
+            loss, priorities, *targets = self._step(*inputs, unchanged=is_burst and number > 0)
             if self._is_on_cpu:
                 total += _finite(loss)
             else:
