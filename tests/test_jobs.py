@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from sb3_incremental.jobs import Runner, read_records, run_jobs
+from sb3_incremental.jobs import Runner, local, read_records, run_jobs
 from sb3_incremental.jobs.cluster import request_for
 from sb3_incremental.jobs.results import ResultsFile
 
@@ -62,6 +62,13 @@ def test_workers_stay_within_the_affinity(tmp_path):
         assert Runner(None, tmp_path / "runs.jsonl").workers == 1
     finally:
         os.sched_setaffinity(0, allowed)
+
+
+@pytest.mark.parametrize(("gigabytes", "wanted"), [(0.1, 1), (1.6, 3), (100, 8)])
+def test_workers_stay_within_the_memory(gigabytes, wanted, monkeypatch):
+    monkeypatch.setattr(local.loky, "cpu_count", lambda only_physical_cores: 8)
+    monkeypatch.setattr(local, "available_memory", lambda: int(gigabytes * 1e9))
+    assert local.default_workers() == wanted
 
 
 @pytest.mark.parametrize(

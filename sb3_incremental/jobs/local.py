@@ -18,14 +18,10 @@ IDLE_SECONDS = 10
 WORKER_BYTES = 500_000_000
 
 
-def usable_cores() -> int:
-    """The physical cores that this process may use, within its CPU affinity and its container's quota."""
-    return loky.cpu_count(only_physical_cores=True)
-
-
 def default_workers() -> int:
-    """One for each usable core, as far as the memory of the machine or its container holds them."""
-    return max(min(usable_cores(), available_memory() // WORKER_BYTES), 1)
+    """One for each physical core, within the CPU affinity and any container's limits on CPU and memory."""
+    cores = loky.cpu_count(only_physical_cores=True)
+    return max(min(cores, available_memory() // WORKER_BYTES), 1)
 
 
 class LocalWorkers:
