@@ -6,6 +6,7 @@ import pytest
 from stable_baselines3.common.vec_env import DummyVecEnv
 from test_compare import FAST, SLOW, comparison_of
 
+from sb3_incremental.comparison.actions import CountingActions
 from sb3_incremental.experiments import transfer
 from sb3_incremental.experiments.command import parse_options
 from sb3_incremental.experiments.transfer_report import tables
@@ -65,6 +66,30 @@ def test_the_old_agent_goes_through_its_files(flags, transitions, monkeypatch):
     monkeypatch.setattr(transfer.Trial, "grow", look)
     transfer.run(**grown)
     assert found == [(8, transitions, ["cart_position", "cart_speed"])]
+
+
+def test_retraining_can_make_as_many_updates_as_growth_does(monkeypatch):
+    flags = ["--budget", "400", "-params", "learning_starts:40", "batch_size:4", "train_freq:20", "gradient_steps:1"]
+    models = []
+
+    def remember(trial, run, env):
+        models.append((run.model, run.model._n_updates))
+        return [0.0]
+
+    monkeypatch.setattr(transfer.Trial, "play", remember)
+    monkeypatch.setattr(CountingActions, "take_counts", lambda _: [])
+    updates = []
+    for job in transfer.jobs_of("DoorKey", 0, parse_options(["transfer", *flags])):
+        transfer.run(**job)
+        model, at_the_end = models[-1]
+        at_the_start = next(count for other, count in models if other is model)
+        updates.append(at_the_end - at_the_start)
+        if job["method"] != "retrained":
+            assert model.settling.length == 1000
+    grown, plain, extra = updates
+    assert (plain, extra) == (18, 8 * 18)
+    # The grown agent can begin a round sooner.
+    assert 4 * plain < grown <= extra + 8
 
 
 def test_a_task_that_is_there_already_counts_in_no_mean():

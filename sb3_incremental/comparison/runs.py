@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -83,9 +84,9 @@ class Trial:
         """The old policy's returns on the new env, and the curve of the agent that grows from it."""
         return self._old_policy(old, seed) | self._curve(seed, old, "grow")
 
-    def retrain(self, old: SavedAgent | None, seed: int) -> Job:
+    def retrain(self, old: SavedAgent | None, seed: int, callbacks: Sequence[BaseCallback] = ()) -> Job:
         """The curve of a new agent, which takes the settings that the config leaves open from ``old``."""
-        return self._curve(seed, old, "retrain")
+        return self._curve(seed, old, "retrain", callbacks)
 
     def play(self, run: Run, env: VecEnv) -> list[float]:
         """The returns of greedy episodes."""
@@ -104,12 +105,12 @@ class Trial:
                 env = OldActionsOnly(env, new_actions)
             return {"old_returns": self.play(run, env), "new_actions": new_actions}
 
-    def _curve(self, seed: int, old: SavedAgent | None, mode: Mode) -> Job:
+    def _curve(self, seed: int, old: SavedAgent | None, mode: Mode, callbacks: Sequence[BaseCallback] = ()) -> Job:
         started = time.process_time()
         with self.build(seed, old, mode) as run:
             curve = _Curve(self, run, started)
             curve.evaluate()
-            run.learn([curve], steps=curve.steps[-1])
+            run.learn([curve, *callbacks], steps=curve.steps[-1])
             # The last evaluation follows the last update. More are left if a callback has ended the run early.
             while len(curve.scores) < len(curve.steps):
                 curve.evaluate()

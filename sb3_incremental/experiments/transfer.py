@@ -5,8 +5,11 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 from pathlib import Path
 
+import gymnasium as gym
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
+from sb3_incremental.agents import IncrementalAgent
 from sb3_incremental.comparison.measures import GROWN, RETRAINED, Comparison
 from sb3_incremental.comparison.runs import Trial
 from sb3_incremental.experiments import transfer_envs  # noqa: F401
@@ -15,6 +18,8 @@ from sb3_incremental.experiments.report import Report, require, run_all, where
 from sb3_incremental.experiments.transfer_report import figure, tables
 from sb3_incremental.experiments.transfer_tasks import TASKS, Task
 from sb3_incremental.jobs import Job
+from sb3_incremental.learning.settling import Settling, settling_length
+from sb3_incremental.spaces import count_actions
 from sb3_incremental.zoo.algorithms import ALGORITHMS
 from sb3_incremental.zoo.flags import StoreKeywords
 from sb3_incremental.zoo.folders import REPLAY_FILE
@@ -22,6 +27,7 @@ from sb3_incremental.zoo.keys import Config
 from sb3_incremental.zoo.trained import SavedAgent
 
 SEEDS = range(100, 110)
+RETRAINED_WITH_MORE_UPDATES = "retrained with extra updates"
 #: Keeps the old agent's episodes apart from those that it meets after growing.
 OLD_SEED_SHIFT = 500_000
 #: What someone who knows SB3's DQN might write for a small task.
@@ -73,14 +79,35 @@ def hyperparameters(task: Task, options: Namespace) -> Config:
 
 def jobs_of(name: str, seed: int, options: Namespace) -> list[Job]:
     task = TASKS[name]
-    shared = {
-        "task": name,
-        "algo": task.algo or options.algo,
-        "hyperparams": hyperparameters(task, options),
-        "seed": seed,
-    }
-    old_agent = {"old_steps": options.budget or task.old_steps, "has_old_replay": not options.without_old_replay}
-    return [shared | {"method": GROWN} | old_agent, shared | {"method": RETRAINED}]
+    shared = dict(task=name, algo=task.algo or options.algo, hyperparams=hyperparameters(task, options), seed=seed)
+    old_steps = options.budget or task.old_steps
+    jobs = [
+        dict(shared, method=GROWN, old_steps=old_steps, has_old_replay=not options.without_old_replay),
+        dict(shared, method=RETRAINED),
+    ]
+    # A stock model makes no more updates for having grown.
+    if task.algo is None:
+        jobs.append(dict(shared, method=RETRAINED_WITH_MORE_UPDATES, old_steps=old_steps))
+    return jobs
+
+
+class ExtraUpdates(BaseCallback):
+    """Gives a new agent, from its first update on, the extra updates that a grown one makes on this task."""
+
+    model: IncrementalAgent
+
+    def __init__(self, task: Task, old_steps: int) -> None:
+        super().__init__()
+        self._old_steps = old_steps
+        with gym.make(task.env, release=1) as old, gym.make(task.env, release=2) as new:
+            self._n_new_actions = count_actions(new.action_space) - count_actions(old.action_space)
+
+    def _on_step(self) -> bool:
+        model = self.model
+        if model.settling is None and model.num_timesteps >= model.learning_starts:
+            length = settling_length(min(self._old_steps, model.buffer_size), self._n_new_actions)
+            model.settling = Settling(model.settling_steps or length)
+        return True
 
 
 def run(
@@ -90,8 +117,10 @@ def run(
     episodes = TASKS[task].episodes
     n_eval_envs = 1 if TASKS[task].is_slow else episodes
     trial = Trial(algo, TASKS[task].env, hyperparams | {"env_kwargs": {"release": 2}}, episodes, n_eval_envs)
-    if method != GROWN:
+    if method == RETRAINED:
         return trial.retrain(None, seed)
+    if method == RETRAINED_WITH_MORE_UPDATES:
+        return trial.retrain(None, seed, [ExtraUpdates(TASKS[task], old_steps)])
     old_config = hyperparams | {"env_kwargs": {"release": 1}, "n_timesteps": old_steps}
     with tempfile.TemporaryDirectory() as folder:
         old = _train_old_agent(replace(trial, config=old_config), seed + OLD_SEED_SHIFT, Path(folder), has_old_replay)
