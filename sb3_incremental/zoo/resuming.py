@@ -99,12 +99,13 @@ def resumed_options(folder: RunFolder, typed: dict[str, Any]) -> TrainOptions:
 def _contradictions(folder: RunFolder, typed: dict[str, Any]) -> list[str]:
     """The differences that remain if all that was not typed is as in the run."""
     saved = TrainOptions.of(folder.read_flags())
-    wanted = replace(saved, **typed)
-    hyperparams = saved.overrides() | TrainOptions(**typed).overrides()
-    env_kwargs = (saved.env_kwargs or {}) | typed.get("env_kwargs", {})
-    # Each flag that sets a key of the config is among these hyperparams now.
-    wanted = replace(wanted, hyperparams=hyperparams, env_kwargs=env_kwargs, n_timesteps=-1)
-    return _differences(folder, replace(wanted, **dict.fromkeys(EXPAND_KEYS)), typed)
+    flags = vars(saved) | typed
+    flags["env_kwargs"] = (saved.env_kwargs or {}) | typed.get("env_kwargs", {})
+    flags["hyperparams"] = saved.overrides() | TrainOptions(**typed).overrides()
+    # These flags set keys of the config, and are among the hyperparams now.
+    for name in ("n_timesteps", *EXPAND_KEYS):
+        del flags[name]
+    return _differences(folder, TrainOptions(**flags), typed)
 
 
 def _differences(folder: RunFolder, wanted: TrainOptions, typed: dict[str, Any]) -> list[str]:

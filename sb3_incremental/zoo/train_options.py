@@ -125,7 +125,7 @@ class TrainOptions:
                 options = replace(options, algo=saved.algo)
             if "env" not in typed and "env" in saved.flags:
                 options = replace(options, env=saved.flags["env"])
-            if "gym_packages" not in typed and options.env == saved.flags.get("env"):
+            if "gym_packages" not in typed and "gym_packages" in saved.flags:
                 options = replace(options, gym_packages=saved.flags["gym_packages"])
         return replace(options, algo=algorithm_name(options.algo))
 
