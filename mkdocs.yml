@@ -2,15 +2,21 @@ site_name: sb3_incremental
 theme: readthedocs
 nav:
   - index.md
+  - tutorial.md
+  - steady.md
   - growing.md
+  - compare.md
+  - export.md
   - staging.md
   - agents.md
+  - replay.md
   - exploration.md
   - strategies.md
   - metrics.md
   - envs.md
   - training.md
   - tuning.md
+  - transfer.md
   - results.md
   - speed.md
   - api.md

@@ -14,6 +14,7 @@ from stable_baselines3.dqn.policies import DQNPolicy, QNetwork
 from toys import AGENTS, FAMILIES, Noise, Watch, box, samples, small
 
 from sb3_incremental import DAEDQN, DAEQRDQN, DAERainbow, ExpandingActions, IncrementalDQN, IncrementalQRDQN, MStageDQN
+from sb3_incremental.learning.loss import Errors, Loss
 
 
 @pytest.mark.parametrize(("agent", "parent"), [(DAEDQN, DQN), (MStageDQN, DQN), (DAEQRDQN, QRDQN)])
@@ -121,6 +122,25 @@ def test_a_subclass_may_set_epsilon_after_each_step():
     env = Noise(spaces.Discrete(1))
     small(Greedy, env, learning_starts=0, learning_rate=0.0, exploration_final_eps=1.0).learn(40)
     assert len(set(env.taken[1:])) == 1
+
+
+def test_a_users_loss_may_read_anything():
+    scale = [1.0]
+
+    class Scaled(Loss):
+        def errors(self, *arguments):
+            losses, priorities, _ = super().errors(*arguments)
+            return Errors(scale[0] * losses, priorities)
+
+    class Own(IncrementalDQN):
+        def _make_loss(self):
+            return Scaled()
+
+    model = small(Own, Noise()).learn(20)
+    assert model.logger.name_to_value["train/loss"] > 0
+    scale[0] = 0.0
+    model.train(1, 8)
+    assert model.logger.name_to_value["train/loss"] == 0
 
 
 def test_a_policys_own_choice_is_the_greedy_action():

@@ -117,8 +117,10 @@ def make_policy(
 
 
 def records(model: "IncrementalAgent") -> bool:
-    """Whether the agent takes the fast path."""
-    return model.fast and (model.policy.device.type == "cpu" or model.cuda_graphs)
+    """Whether the agent takes the fast path. A user's own loss might do anything, unless it promises otherwise."""
+    loss = model._make_loss()
+    is_known = getattr(loss, "replayable", type(loss).__module__.startswith("sb3_incremental."))
+    return model.fast and is_known and (model.policy.device.type == "cpu" or model.cuda_graphs)
 
 
 def uses_our_buffer(model: "IncrementalAgent") -> bool:
