@@ -9,7 +9,7 @@ from gymnasium import spaces
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv
 from torch import nn
-from toys import Noise, assert_same_weights, box, image, samples, small, weights
+from toys import Noise, Watch, assert_same_weights, box, image, samples, small, weights
 
 from sb3_incremental import (
     DAEDQN,
@@ -27,15 +27,15 @@ STABLE = {"optimizer_class": th.optim.Adam, "optimizer_kwargs": {"eps": 1e-3}}
 
 
 def assert_fast_equals_plain(agent, make_env, steps=60, callback=lambda: None, policy_kwargs=STABLE, **options):
-    trained = [
-        small(agent, make_env(), fast=fast, cuda_graphs=True, policy_kwargs=dict(policy_kwargs), **options).learn(
-            steps, callback()
-        )
-        for fast in (True, False)
-    ]
-    assert trained[0]._n_updates == trained[1]._n_updates > 10
-    assert_same_weights(*trained, atol=2e-5)
-    return trained[0]
+    def train(fast):
+        model = small(agent, make_env(), fast=fast, cuda_graphs=True, policy_kwargs=dict(policy_kwargs), **options)
+        return model.learn(steps, callback())
+
+    fast = train(fast=True)
+    plain = train(fast=False)
+    assert fast._n_updates == plain._n_updates > 10
+    assert_same_weights(fast, plain, atol=2e-5)
+    return fast
 
 
 @pytest.mark.parametrize(
@@ -60,6 +60,20 @@ def test_fast_training_equals_plain_training_through_growth(agent, space, groups
 def test_bursts_on_wide_layers(agent):
     options = dict(batch_size=64, train_freq=20, gradient_steps=11, policy_kwargs=STABLE | {"net_arch": [256, 256]})
     assert_fast_equals_plain(agent, Noise, **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("double_q", True), ("advantage_learning", 0.9), ("max_grad_norm", 0.01), ("batch_size", 5)]
+)
+def test_an_option_that_a_callback_changes_takes_effect(name, value):
+    def change(model):
+        if model.num_timesteps == 20:
+            setattr(model, name, value)
+
+    options = dict(gradient_steps=2, learning_rate=1e-2)
+    changed = assert_fast_equals_plain(IncrementalDQN, Noise, 30, lambda: Watch(change), **options)
+    unchanged = small(IncrementalDQN, Noise(), policy_kwargs=dict(STABLE), **options).learn(30)
+    assert not np.allclose(changed.policy.parameters_to_vector(), unchanged.policy.parameters_to_vector(), atol=1e-3)
 
 
 class Counting(BaseFeaturesExtractor):
@@ -90,6 +104,13 @@ class Normalising(BaseFeaturesExtractor):
 def test_custom_extractors(extractor):
     model = assert_fast_equals_plain(DAEDQN, Noise, policy_kwargs=STABLE | {"features_extractor_class": extractor})
     assert bool(model.learner._step.captured.recordings) == (extractor is Normalising)
+
+
+@pytest.mark.parametrize("agent", [DAEDQN, DAEQRDQN, DAERainbow])
+def test_the_steady_preset_is_recorded(agent):
+    model = small(agent, Noise(), preset="steady").learn(20)
+    assert model.learner._step.captured.recordings
+    assert model._actor._look.recordings
 
 
 def test_recordings_follow_changes_to_the_network():
