@@ -97,6 +97,7 @@ def test_expanding_world_end_to_end(benchmark_here):
     assert table.count("| 0 of 1 | 0.0 | ≥ 0.3 |") == 8
     means = results["traces"][0]["means"]
     assert all(0.1 <= value <= 0.2 for value in means["old states"] if value is not None)
+    assert max(value or 0 for value in means["old states"] + means.get("new states", [])) == 0.2
     assert [value for value in means["A10"] if value is not None] == [0, 0, 0]
 
 
@@ -111,7 +112,6 @@ def test_first_visits_follow_the_walk():
     rng, cell, wanted = np.random.default_rng(3), np.array([0, 11]), np.full((23, 23), 41)
     wanted[0, 11] = 0
     for step in range(1, 41):
-        rng.random(1)
         cell = (cell + [(-1, 0), (1, 0), (0, -1), (0, 1)][rng.random(4).argmax()]).clip(0, 22)
         wanted[tuple(cell)] = min(wanted[tuple(cell)], step)
     assert first_visit.first_visits("GridWorld", "epsilon_greedy", 40, 3).tolist() == wanted.tolist()
