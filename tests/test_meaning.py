@@ -7,6 +7,7 @@ from stable_baselines3 import DQN
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
+from torch import nn
 from toys import Noise, small
 
 from sb3_incremental import DAEDQN, DAERainbow, IncrementalDQN, IncrementalRainbow, StageEvalCallback, evaluate
@@ -122,6 +123,30 @@ def test_load_refuses_to_change_what_the_weights_mean(change, tmp_path):
     with pytest.raises(ValueError, match=f"was trained with {next(iter(change))}="):
         IncrementalRainbow.load(tmp_path / "model", **change)
     assert IncrementalRainbow.load(tmp_path / "model", v_max=3.0, double_q=False).value_range == (-3, 3)
+
+
+@pytest.mark.parametrize("other", [{"v_max": 5}, {"policy_kwargs": {"activation_fn": nn.Tanh}}])
+def test_weights_of_the_same_shapes_but_another_meaning_are_refused(other, tmp_path):
+    small(IncrementalRainbow, Noise(), **other).save(tmp_path / "model")
+    with pytest.raises(ValueError, match="was trained with"):
+        small(IncrementalRainbow, Noise()).set_parameters(tmp_path / "model")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"), [({"gama": 0.5}, "Did you mean 'gamma'"), ({"exploration": {"net_arch": [7]}}, r"\[40\]")]
+)
+def test_load_names_an_argument_that_it_cannot_obey(options, message, tmp_path):
+    small(DAEDQN, Noise()).save(tmp_path / "model")
+    with pytest.raises(ValueError, match=message):
+        DAEDQN.load(tmp_path / "model", **options)
+
+
+def test_a_buffer_that_is_included_in_the_zip_comes_back(tmp_path):
+    model = small(DAEDQN, Noise()).learn(15)
+    model.save(tmp_path / "model", include=["replay_buffer"])
+    loaded = DAEDQN.load(tmp_path / "model").replay_buffer
+    assert loaded.size() == 15
+    np.testing.assert_array_equal(loaded.observations, model.replay_buffer.observations)
 
 
 def test_a_dqn_becomes_a_rainbow_only_when_told_which_parts_it_lacks(tmp_path):

@@ -132,7 +132,8 @@ class IncrementalAgent(AgentOptions, OffPolicyAlgorithm):  # type: ignore[misc]
         self.exploration = building.make_strategy(self, state["exploration"] if is_loading else self.exploration)
         if state["exploration_counters"] is not None:
             self.exploration.set_counters(state["exploration_counters"])
-        if self.env is not None or building.uses_our_buffer(self):
+        # A zip has a buffer if it was saved with include=["replay_buffer"].
+        if self.replay_buffer is None and (self.env is not None or building.uses_our_buffer(self)):
             self._setup_buffer(may_wait=is_loading)
 
     def _setup_buffer(self, may_wait: bool = False) -> None:

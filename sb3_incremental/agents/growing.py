@@ -136,7 +136,12 @@ def _grown(
         frame_stack = growth.new.frame_stack or 1
         buffer = as_replay(buffer).grown(growth, env, buffer_size=model.buffer_size, frame_stack=frame_stack)
     notes = describe_layers(model.policy, policy)
+    settling = _settling(model, actions, old_replay, is_next_stage)
     notes["replay"] = describe_replay(_count_transitions(model.replay_buffer), _count_transitions(buffer))
+    if settling is not None and _count_transitions(buffer):
+        notes["replay"] += f", to fade out over {settling.length} steps"
+        if old_replay == "auto":
+            notes["replay"] += " unless they prove true"
     lineage = Lineage(
         grown_at=[*model.grown_at, model.num_timesteps],
         env_stage=env_stage,
@@ -155,7 +160,7 @@ def _grown(
         exploration=exploration,
         buffer=buffer,
         just_unlocked=_just_unlocked(growth, *views) if is_next_stage else None,
-        settling=_settling(model, actions, old_replay, is_next_stage),
+        settling=settling,
     )
 
 

@@ -3,7 +3,8 @@
 import json
 import zipfile
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from difflib import get_close_matches
 from typing import Any
 
 from sb3_contrib.qrdqn.policies import QRDQNPolicy
@@ -76,10 +77,20 @@ class Saved:
         saved = self.state["expectations"]
         return Expectations.from_json(saved, self.data["observation_space"], self.data["action_space"])
 
+    def value(self, name: str) -> Any:
+        """One of SB3's entries, unpickled if it has to be."""
+        return json_to_data(json.dumps({name: self.data[name]}))[name]
+
     def exploring_with(self, options: dict[str, Any]) -> dict[str, Any]:
         """Our entry, with these options in its strategy. If they name another kind, that one starts afresh."""
         if "name" in options and make_exploration(options).name != self.exploration["name"]:
             return self.state | {"exploration": options, "exploration_counters": None}
+        net_arch = self.exploration.get("net_arch")
+        if net_arch is not None and list(options.get("net_arch", net_arch)) != net_arch:
+            raise ValueError(
+                f"The saved strategy's networks have net_arch={net_arch}. "
+                "To start with others, load the model as it is and call set_exploration()."
+            )
         return self.state | {"exploration": self.exploration | options}
 
     def corrections(self) -> dict[str, Any]:
@@ -87,7 +98,7 @@ class Saved:
         if ENTRY in self.data or self.data.get("n_steps", 1) == 1:
             return {}
         # SB3 copies n_steps among its buffer's arguments, where it would win over a new value.
-        buffer_kwargs = json_to_data(json.dumps({"": self.data["replay_buffer_kwargs"]}))[""]
+        buffer_kwargs = self.value("replay_buffer_kwargs")
         return {"replay_buffer_kwargs": {name: value for name, value in buffer_kwargs.items() if name != "n_steps"}}
 
     def check_loadable(self, path: File, agent: Any, options: Mapping[str, Any]) -> None:
@@ -104,6 +115,13 @@ class Saved:
             raise ValueError(
                 f"{agent.__name__} cannot load {path}, which holds {self.description}. Use a class of its family."
             )
+        for name in options.keys() - self.data.keys() - {option.name for option in fields(agent)}:
+            # SB3 makes an attribute of any other keyword, so only a near miss is a mistake.
+            for meant in get_close_matches(name, [option.name for option in fields(agent)], n=1, cutoff=0.8):
+                raise ValueError(f"load() got the unknown argument {name!r}. Did you mean {meant!r}?")
+        self.check_architecture(path, options)
+
+    def check_architecture(self, path: File, options: Mapping[str, Any]) -> None:
         for name, value in self._architecture().items():
             if options.get(name, value) != value:
                 raise ValueError(
@@ -120,7 +138,7 @@ class Saved:
     def _architecture(self) -> dict[str, Any]:
         values = {name: self.data.get(name, default) for name, default in ARCHITECTURE.items()}
         if values["categorical"]:
-            values |= json_to_data(json.dumps({name: self.data[name] for name in C51_ARCHITECTURE}))
+            values |= {name: self.value(name) for name in C51_ARCHITECTURE}
         return values
 
 

@@ -12,6 +12,7 @@ from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.save_util import load_from_zip_file
+from torch import nn
 
 from sb3_incremental.agents import building, saving
 from sb3_incremental.agents.growing import summary_to_save
@@ -50,7 +51,13 @@ def plain_space(space: spaces.Space) -> spaces.Space:
 
 def take_parameters(model: "Agent", path: File, device: th.device | str) -> dict[str, Any]:
     """A zip's parameters. The model's env, if it has one, gets the statistics that go with them."""
-    expectations = saving.read_saved(path).expectations
+    saved = saving.read_saved(path)
+    saved.check_architecture(path, {name: value for name, value in vars(model).items() if name != "preset"})
+    for name, default in (("activation_fn", nn.ReLU), ("normalize_images", True)):
+        found = saved.value("policy_kwargs").get(name, default)
+        if found != model.policy_kwargs.get(name, default):
+            raise ValueError(f"{path} was trained with {name}={found}. Give this model the same, or use load().")
+    expectations = saved.expectations
     expectations.interface.check_same(model.interface)
     if model.env is not None:
         fitted = expectations.fit(model.env)
