@@ -112,7 +112,7 @@ def test_first_visits_follow_the_walk():
     rng, cell, wanted = np.random.default_rng(3), np.array([0, 11]), np.full((23, 23), 41)
     wanted[0, 11] = 0
     for step in range(1, 41):
-        cell = (cell + [(-1, 0), (1, 0), (0, -1), (0, 1)][rng.random(4).argmax()]).clip(0, 22)
+        cell = (cell + [(-1, 0), (1, 0), (0, -1), (0, 1)][rng.integers(4)]).clip(0, 22)
         wanted[tuple(cell)] = min(wanted[tuple(cell)], step)
     assert first_visit.first_visits("GridWorld", "epsilon_greedy", 40, 3).tolist() == wanted.tolist()
 
