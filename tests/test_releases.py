@@ -336,7 +336,7 @@ def test_the_record_names_what_happened_and_is_saved(tmp_path):
         "features added 1: wind",
         f"old values moved by at most {model.last_growth.values_moved:.2g}",
         "hidden layers [16, 16] -> [16, 32]",
-        f"replay kept {n_kept} of 12 transitions, to fade out over 500 steps unless they prove true",
+        f"replay kept {n_kept} of 12 transitions",
     ]
 
 

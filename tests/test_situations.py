@@ -225,3 +225,8 @@ def test_a_vector_env_that_implements_only_stepping():
         reset = step_wait = unimplemented
 
     assert small(DAEDQN, Adapter()).learn(40).replay_buffer.dones.sum() == 4
+
+
+def test_the_record_of_a_growth_says_that_replay_fades():
+    model = small(DAEDQN, Noise(), settling_steps=70).learn(30).expand(Noise(n_actions=4), old_replay="fade")
+    assert str(model.last_growth).endswith("kept all 30 transitions, to fade out over 70 steps")
