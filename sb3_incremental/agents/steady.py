@@ -15,6 +15,7 @@ PRESETS = ("steady",)
 ROUND_STEPS = 8
 #: Contrib's 200 would take most of the time.
 N_QUANTILES = 32
+KNOWN_PACKAGES = ("stable_baselines3.", "sb3_incremental.")
 
 FOR_VECTORS: dict[str, Any] = {
     "learning_rate": 1e-3,
@@ -59,6 +60,9 @@ def steady_arguments(policy_class: type[BasePolicy], n_envs: int, given: Mapping
     policy_kwargs = dict(preset["policy_kwargs"])
     if "features_extractor_class" in own_kwargs:
         policy_kwargs.pop("features_extractor_kwargs", None)
+        # A user's extractor may rely on raw values, such as a column that says which rows are present.
+        is_known = own_kwargs["features_extractor_class"].__module__.startswith(KNOWN_PACKAGES)
+        preset = preset | {"scale_observations": is_known}
     if issubclass(policy_class, quantile_policies.QRDQNPolicy):
         policy_kwargs["n_quantiles"] = N_QUANTILES
     train_freq, gradient_steps = steady_pace(policy_class, n_envs, given.get("train_freq"))

@@ -13,6 +13,7 @@ from sb3_incremental.experiments import (
     first_visit,
     m_stage,
     shipped_configs,
+    steady,
     transfer,
     tuned_tau,
 )
@@ -32,6 +33,7 @@ BENCHMARKS: dict[str, ModuleType] = {
     "first-visit": first_visit,
     "m-stage": m_stage,
     "m-stage-deep": deep_m_stage,
+    "steady": steady,
     "tau": tuned_tau,
     "transfer": transfer,
 }

@@ -63,6 +63,11 @@ class Settling:
     #: The number of new transitions from which the old ones' padding was last worked out.
     padded_at: int = 0
 
+    @property
+    def _is_all_true(self) -> bool:
+        """Then the agent has nothing to unlearn, and extra updates only unsettle it."""
+        return self.is_same_env and self.old_replay == "keep"
+
     def least_new(self, n_old: int) -> int:
         """The new transitions that the first update waits for. With no old ones beside them, a few would be overfit."""
         return FIRST_TRANSITIONS if n_old else self.length // 10
@@ -70,6 +75,8 @@ class Settling:
     def old_share(self, n_old: int, n_new: int) -> float | None:
         """The share of a batch to draw from old transitions, or None if age plays no part."""
         if n_old == 0:
+            return None
+        if self._is_all_true:
             return None
         if self.old_replay == "keep":
             return min(n_old / (n_old + n_new), KEPT_OLD_SHARE)
@@ -87,7 +94,7 @@ class Settling:
 
         :param samples_per_step: The transitions that one round samples, for each that was collected for it.
         """
-        if self.is_lost:
+        if self.is_lost or self._is_all_true:
             return 1
         most = min(most, int(MOST_SAMPLES_PER_STEP / samples_per_step))
         half = self.length / 2
