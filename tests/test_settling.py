@@ -40,6 +40,18 @@ def test_a_grown_agent_makes_extra_updates_with_extra_target_copies(agent):
     assert model._n_updates == model._n_calls == 20 + 40 + 26
 
 
+def test_returns_are_one_step_long_for_a_while_after_new_actions():
+    # With no values to bootstrap from, Huber's loss is the size of the return less 1/2.
+    options = dict(n_steps=3, gamma=1, learning_rate=0, settling_steps=10, settling_updates=1)
+    model = small(IncrementalDQN, Noise(length=1000), **options).learn(12)
+    for parameter in model.policy.parameters():
+        parameter.detach().zero_()
+    watch = Watch(lambda model: model.logger.name_to_value["train/loss"])
+    model.expand(Noise(n_actions=4, length=1000)).learn(25, watch)
+    assert watch.seen[10:20] == pytest.approx([0.5] * 10)
+    assert min(watch.seen[20:]) > 1.5
+
+
 def test_keep_is_the_papers_rule():
     env = Noise(spaces.Box(5, 6, (4,)), n_actions=4)
     model = small(IncrementalDQN, Noise(), learning_rate=0, learning_starts=0, old_replay="keep", **GREEDY).learn(20)
@@ -135,7 +147,7 @@ def test_settling_goes_on_exactly_after_a_save(tmp_path):
     model.save_replay_buffer(tmp_path / "replay")
     loaded = DAEDQN.load(tmp_path / "model", ExpandingActions(Noise(length=10), [[0, 1], [2]]))
     loaded.load_replay_buffer(tmp_path / "replay")
-    assert loaded.settling == Settling(40, "fade", [2], is_same_env=True, steps=10, padded_at=10)
+    assert loaded.settling == Settling(40, "fade", [2], is_same_env=True, shortens_returns=True, steps=10, padded_at=10)
     for one in (model, loaded):
         one.set_random_seed(1)
         one.learn(40)

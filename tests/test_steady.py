@@ -4,6 +4,7 @@ import pytest
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.torch_layers import FlattenExtractor
 from toys import FAMILIES, Matching, Noise, Watch, assert_same_weights, box, image, samples
 
 from sb3_incremental import DAEDQN, IncrementalDQN, IncrementalQRDQN
@@ -85,6 +86,16 @@ def test_arguments_that_are_given_win():
     assert [layer.out_features for layer in model.quantile_net.quantile_net[::2]] == [128, 128, 9]
     with pytest.raises(ValueError, match="steady"):
         IncrementalDQN("MlpPolicy", Noise(), preset="stedy")
+
+
+class OwnExtractor(FlattenExtractor):
+    pass
+
+
+@pytest.mark.parametrize(("extractor", "n_scalers"), [(FlattenExtractor, 1), (OwnExtractor, 0)])
+def test_a_users_extractor_gets_raw_values(extractor, n_scalers):
+    model = steady(IncrementalDQN, Noise(), policy_kwargs={"features_extractor_class": extractor})
+    assert len(model.q_net.feature_scalers) == n_scalers
 
 
 @pytest.mark.parametrize("n_envs", [1, 3, 16])

@@ -176,7 +176,9 @@ def _settling(model: "IncrementalAgent", actions: Placement, old_replay: str, is
     length = model.settling_steps or settling_length(min(experience, model.buffer_size), len(new_actions))
     episodes = model.ep_info_buffer or ()
     patience = patience_after([episode["r"] for episode in episodes], [episode["l"] for episode in episodes])
-    return Settling(length, old_replay, new_actions, patience, is_same_env=is_next_stage)
+    return Settling(
+        length, old_replay, new_actions, patience, is_same_env=is_next_stage, shortens_returns=bool(new_actions)
+    )
 
 
 def _grown_strategy(old: Exploration, actions: Placement, features: Placement) -> Exploration:

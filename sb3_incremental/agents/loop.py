@@ -217,11 +217,14 @@ def update(model: "Agent", gradient_steps: int, batch_size: int) -> float | None
     """One round of updates. Returns their mean loss, unless a GPU would have to wait for it."""
     learner = model.learner
     replay = _replay(model)
-    old_share = model.settling.old_share(replay.n_old, replay.n_new) if model.settling else None
+    if model.settling is None:
+        sample = _sampler(model, old_share=None)
+    else:
+        sample = _sampler(model, model.settling.old_share(replay.n_old, replay.n_new), model.settling.one_step)
     rule = Rule(model.double_q, model.advantage_learning, model.bfloat16, model.max_grad_norm)
     if learner.must_measure(model._n_updates, gradient_steps):
         learner.measure(_sampler(model, old_share=0.0))
-    loss = learner.train(replay, _sampler(model, old_share), gradient_steps, batch_size, rule)
+    loss = learner.train(replay, sample, gradient_steps, batch_size, rule)
     model._n_updates += gradient_steps
     learner.update_average(model.weight_averaging, gradient_steps, model._n_updates)
     return loss
@@ -264,10 +267,16 @@ def _keep_pace(model: "Agent") -> None:
     model._paced_envs = model.n_envs
 
 
-def _sampler(model: "Agent", old_share: float | None) -> Sampler:
+def _sampler(model: "Agent", old_share: float | None, one_step: bool = False) -> Sampler:
     beta = 1 - (1 - model.priority_beta) * max(model._current_progress_remaining, 0)
-    normalizer = model._vec_normalize_env
-    return partial(_replay(model).batch, gamma=model.gamma, beta=beta, normalizer=normalizer, old_share=old_share)
+    return partial(
+        _replay(model).batch,
+        gamma=model.gamma,
+        beta=beta,
+        normalizer=model._vec_normalize_env,
+        old_share=old_share,
+        one_step=one_step,
+    )
 
 
 def _replay(model: "Agent") -> Replay:

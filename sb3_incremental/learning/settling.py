@@ -50,6 +50,7 @@ class Settling:
     :param new_actions: The network's outputs that the growth added.
     :param patience: The steps without a reward after which the agent is lost. None once there has been one.
     :param is_same_env: Whether the growth only unlocked a stage, so that the env's rules are as they were.
+    :param shortens_returns: Whether targets look only one step ahead, for twice the length.
     """
 
     length: int
@@ -57,6 +58,7 @@ class Settling:
     new_actions: list[int] = field(default_factory=list)
     patience: int | None = None
     is_same_env: bool = False
+    shortens_returns: bool = False
     steps: int = 0
     #: Whether the old policy has earned nothing in the new env, and no reward has been found since.
     is_lost: bool = False
@@ -89,6 +91,11 @@ class Settling:
         first = min(len(self.new_actions) / n_actions, HIGHEST_TRY_CHANCE)
         return first * max(1 - 2 * self.steps / self.length, 0.0)
 
+    @property
+    def one_step(self) -> bool:
+        """A return over several steps would blame an action for the tries after it, and add their rewards' noise."""
+        return self.shortens_returns and self.steps < 2 * self.length
+
     def rounds(self, most: int, samples_per_step: float) -> int:
         """How often to make a round of updates: ``most`` times for half the length, and then ever fewer.
 
@@ -115,5 +122,6 @@ class Settling:
         self.patience = None
         self.steps = 0
         self.new_actions = []
+        self.shortens_returns = False
         self.old_replay = "drop"
         return True

@@ -99,6 +99,7 @@ class BufferAdapter(Replay):
         beta: float = 1.0,
         normalizer: VecNormalize | None = None,
         old_share: float | None = None,
+        one_step: bool = False,
     ) -> tuple[Batch, np.ndarray | None]:
         if self._ours is None:
             return self._as_batch(self._sample_other(batch_size, normalizer, old_share), gamma), None

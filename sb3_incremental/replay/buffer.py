@@ -167,10 +167,11 @@ class IncrementalReplayBuffer(ReplayBuffer, Replay):
         beta: float = 1.0,
         normalizer: VecNormalize | None = None,
         old_share: float | None = None,
+        one_step: bool = False,
     ) -> tuple[Batch, np.ndarray]:
         self.gamma = gamma
         slots, weights = self.draw(batch_size, beta, old_share)
-        return self.gather(slots, weights, normalizer), slots
+        return self.gather(slots, weights, normalizer, one_step), slots
 
     def update_priorities(self, slots: np.ndarray | None, errors: np.ndarray) -> None:
         if self.priorities is not None and slots is not None:
@@ -207,9 +208,15 @@ class IncrementalReplayBuffer(ReplayBuffer, Replay):
             return rows
         return rows * self.n_envs + np.random.randint(0, self.n_envs, size=len(rows))
 
-    def gather(self, slots: np.ndarray, weights: np.ndarray | None = None, env: VecNormalize | None = None) -> Batch:
+    def gather(
+        self,
+        slots: np.ndarray,
+        weights: np.ndarray | None = None,
+        env: VecNormalize | None = None,
+        one_step: bool = False,
+    ) -> Batch:
         """The n-step transitions that start in these slots."""
-        last, rewards, discounts = self._returns(slots, env)
+        last, rewards, discounts = self._returns(slots, env, one_step)
         discounts = self._continues(last) * discounts
         observations, next_observations = self._observations(slots, last, env)
         actions = self.actions_at(slots)
@@ -277,9 +284,11 @@ class IncrementalReplayBuffer(ReplayBuffer, Replay):
             return first, second
         return env.normalize_obs(first), env.normalize_obs(second)
 
-    def _returns(self, slots: np.ndarray, env: VecNormalize | None) -> tuple[np.ndarray, np.ndarray, Any]:
+    def _returns(
+        self, slots: np.ndarray, env: VecNormalize | None, one_step: bool = False
+    ) -> tuple[np.ndarray, np.ndarray, Any]:
         """The last slot of each return, its discounted sum, and γ to the power of its length."""
-        if self.n_steps == 1:
+        if self.n_steps == 1 or one_step:
             return slots, self._normalize_reward(self.rewards.take(slots), env), np.float32(self.gamma)
         offsets = np.arange(self.n_steps)
         path = (slots[:, None] + offsets * self.n_envs) % self.rewards.size

@@ -82,12 +82,15 @@ class Replay(ABC):
         beta: float = 1.0,
         normalizer: VecNormalize | None = None,
         old_share: float | None = None,
+        one_step: bool = False,
     ) -> tuple[Batch, np.ndarray | None]:
         """Random transitions, and their slots if those are known.
 
         :param beta: The exponent of the importance weights, if sampling is by priority.
         :param old_share: The share of the batch to draw from old transitions, while there are both old and new ones.
             They are spread evenly over the batch. By default, age plays no part.
+        :param one_step: Give single transitions, whatever the buffer's ``n_steps``. A buffer with a ``sample`` of its
+            own decides that for itself.
         """
 
     @abstractmethod
