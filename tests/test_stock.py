@@ -161,6 +161,8 @@ def test_sac_keeps_replay_optimiser_state_and_temperature():
     before, after = (model.critic.optimizer.state[model.critic.qf0[0].weight] for model in (old, new))
     assert th.equal(after["exp_avg"][:, [0, 1, 4]], before["exp_avg"])
     th.testing.assert_close(after["exp_avg_sq"][:, 2], before["exp_avg_sq"].mean(dim=1))
+    before, after = (model.actor.optimizer.state[model.actor.mu.bias]["exp_avg_sq"] for model in (old, new))
+    th.testing.assert_close(after, th.cat([1000 * before, before]))
     assert new.target_entropy == -2
     assert new.ent_coef_optimizer.state[new.log_ent_coef]["step"] == 2
 

@@ -39,6 +39,7 @@ from sb3_incremental.stock.off_policy import (
     check_bounds_kept,
     grown_noise,
     grown_replay,
+    restrain_new_means,
     transplant_actor_and_critics,
 )
 
@@ -160,6 +161,8 @@ def _transplant(old: Any, new: Any, growth: Growth, samples: Observation) -> tup
         return result.moved, {}
     if not isinstance(old, SAC | TD3):
         return transplant_actor_critic(old.policy, new.policy, growth, samples)
+    moved = transplant_actor_and_critics(old.policy, new.policy, growth, samples)
     if isinstance(old, SAC):
         carry_entropy(old, new, growth.action_change.elements)
-    return transplant_actor_and_critics(old.policy, new.policy, growth, samples), {}
+        restrain_new_means(new.actor, growth.action_change.elements)
+    return moved, {}

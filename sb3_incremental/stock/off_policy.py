@@ -28,6 +28,8 @@ from sb3_incremental.stock.actor_critic import move_log_std
 
 #: How near to a bound a new component may start. At the bound itself, tanh has no gradient.
 MOST_SQUASHED = 0.95
+#: The factor on the second moments of a new component's mean. Adam's steps shrink by its root, until it decays.
+NEW_MEAN_RESTRAINT = 1000.0
 
 
 def transplant_actor_and_critics(old: Any, new: Any, growth: Growth, samples: Observation) -> Movement:
@@ -124,6 +126,18 @@ def carry_entropy(old: Any, new: Any, actions: Placement) -> None:
         surgery = Surgery()
         surgery.tensor(old.log_ent_coef, new.log_ent_coef, {})
         new.ent_coef_optimizer = surgery.optimizer(old.ent_coef_optimizer, [new.log_ent_coef])
+
+
+def restrain_new_means(actor: Any, actions: Placement) -> None:
+    """Slow down the rows of SAC's actor for new components.
+
+    The critics know nothing of those at first. At full speed, the actor would follow their chance slopes to the
+    bounds within a hundred updates, and wreck a good policy.
+    """
+    for parameter in actor.mu.parameters():
+        state = actor.optimizer.state.get(parameter, {})
+        if "exp_avg_sq" in state:
+            state["exp_avg_sq"][actions.added] *= NEW_MEAN_RESTRAINT
 
 
 def grown_noise(noise: ActionNoise | None, actions: Placement) -> ActionNoise | None:
