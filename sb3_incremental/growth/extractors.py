@@ -138,8 +138,8 @@ def _counterparts(old: nn.Module, new: nn.Module, growth: Growth) -> dict[nn.Mod
     That is the one of the same name, except in the branches for each key, which may be named or numbered anew.
     """
     old_modules: dict[str, nn.Module] = dict(old.named_modules())
-    old_paths = {module: path for path, module in old_modules.items()}
-    new_paths = {module: path for path, module in new.named_modules()}
+    old_paths: dict[nn.Module, str] = {module: path for path, module in old_modules.items()}
+    new_paths: dict[nn.Module, str] = {module: path for path, module in new.named_modules()}
     old_readers, new_readers = _declared(old, growth), _declared(new, growth)
     branches: dict[str, str] = {}
     for key, was in growth.old_keys.items():
