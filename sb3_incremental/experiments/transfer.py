@@ -92,7 +92,7 @@ def jobs_of(name: str, seed: int, options: Namespace) -> list[Job]:
 
 
 class ExtraUpdates(BaseCallback):
-    """Gives a new agent, from its first update on, the extra updates that a grown one makes on this task."""
+    """Gives a new agent, from its first update on, the extra updates and short returns of a grown one on this task."""
 
     model: IncrementalAgent
 
@@ -106,7 +106,7 @@ class ExtraUpdates(BaseCallback):
         model = self.model
         if model.settling is None and model.num_timesteps >= model.learning_starts:
             length = settling_length(min(self._old_steps, model.buffer_size), self._n_new_actions)
-            model.settling = Settling(model.settling_steps or length)
+            model.settling = Settling(model.settling_steps or length, shortens_returns=self._n_new_actions > 0)
         return True
 
 
