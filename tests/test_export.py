@@ -206,6 +206,13 @@ def test_the_check_draws_observations_in_the_units_that_a_saved_agent_has_met(sc
     assert np.median(np.abs(observations - 5000)) == pytest.approx(0.5, abs=0.2)
 
 
+def test_a_joint_mask_names_combinations(scratch):
+    small(IncrementalDQN, Anything(box(3), spaces.MultiDiscrete([2, 3], start=[1, -1]))).save("m")
+    run("export", "-i", "m", "-o", "policy.pt2", "--joint-masks")
+    actions = th.export.load("policy.pt2").module()(th.zeros(6, 3), th.eye(6, dtype=bool))
+    assert actions.tolist() == [[1, -1], [1, 0], [1, 1], [2, -1], [2, 0], [2, 1]]
+
+
 class Noisy(FlattenExtractor):
     def forward(self, observations):
         return observations + th.randn_like(observations)

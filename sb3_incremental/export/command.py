@@ -17,6 +17,13 @@ def main(arguments: list[str]) -> None:
     add("-i", "--trained-agent", required=True, metavar="MODEL", help="a saved agent's zip, or the folder of its run")
     add("-o", "--output", required=True, type=Path, metavar="FILE", help="ends in .onnx, or in .pt2 for torch.export")
     add("--masks", action=BooleanOptionalAction, help="take action masks (default: if the env had action_masks())")
+    add(
+        "--joint-masks",
+        dest="masks",
+        action="store_const",
+        const="joint",
+        help="take MultiDiscrete masks with an entry for each combination",
+    )
     flags = parser.parse_args(arguments)
     # A wrong suffix or a missing package is reported before a large model is read.
     format_of(flags.output)

@@ -1,7 +1,7 @@
 """What an exported file takes and gives, in the env's own terms."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from gymnasium import spaces
@@ -12,6 +12,9 @@ from sb3_incremental.masks import Masks
 from sb3_incremental.spaces import MASK_KEY, WHOLE, count_actions, entries, env_actions, shape_of
 
 METADATA_FORMAT = 1
+
+#: Whether a file takes masks. A joint one has an entry for each combination of a MultiDiscrete's components.
+MaskKind = bool | Literal["joint"]
 
 
 @dataclass(frozen=True)
@@ -54,18 +57,24 @@ class Signature:
         return f"{', '.join(map(str, self.inputs))} -> {self.action}"
 
 
-def signature_of(model: IncrementalAgent, masks: bool) -> Signature:
+def signature_of(model: IncrementalAgent, masks: MaskKind) -> Signature:
+    if masks not in (True, False, "joint"):
+        raise ValueError(f'masks must be True, False or "joint", not {masks!r}.')
     observations = {key: _observation_input(model, key) for key in entries(model.observation_space)}
     taken = {one.name for one in observations.values()}
     space = model.action_space
     action = Input(_free_name("action", taken), shape_of(space), np.dtype(np.int64))
     if not masks:
         return Signature(observations, action)
-    # As for MaskablePPO, a MultiDiscrete's mask lists the values of one component after another.
-    width = int(space.nvec.sum()) if isinstance(space, spaces.MultiDiscrete) else count_actions(space)
+    unlocked = model.learner.view.actions
+    width = count_actions(space)
+    places: np.ndarray | None = unlocked[:, None]
+    # Where the two kinds of mask have the same width, predict() reads it by component.
+    if isinstance(space, spaces.MultiDiscrete) and (masks != "joint" or space.nvec.sum() == width):
+        width = int(space.nvec.sum())
+        places = Masks(spaces.Dict({MASK_KEY: spaces.MultiBinary(width)}), space, unlocked).places
     mask = Input(_free_name(MASK_KEY, taken), (width,), np.dtype(bool))
-    just_the_mask = spaces.Dict({MASK_KEY: spaces.MultiBinary(width)})
-    return Signature(observations, action, mask, Masks(just_the_mask, space, model.learner.view.actions).places)
+    return Signature(observations, action, mask, places)
 
 
 def _observation_input(model: IncrementalAgent, key: str) -> Input:

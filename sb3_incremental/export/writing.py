@@ -8,7 +8,7 @@ from sb3_incremental.agents import IncrementalAgent
 from sb3_incremental.export.checking import check_agrees
 from sb3_incremental.export.formats import format_of, trace
 from sb3_incremental.export.samples import sample_inputs
-from sb3_incremental.export.signature import Signature, metadata_of, signature_of
+from sb3_incremental.export.signature import MaskKind, Signature, metadata_of, signature_of
 from sb3_incremental.export.standalone import StandalonePolicy
 from sb3_incremental.files import replacing
 
@@ -18,13 +18,14 @@ ONLY_OUR_AGENTS = (
 )
 
 
-def export_policy(model: IncrementalAgent, path: str | os.PathLike[str], *, masks: bool | None = None) -> Signature:
+def export_policy(model: IncrementalAgent, path: str | os.PathLike[str], *, masks: MaskKind | None = None) -> Signature:
     """Write the greedy policy as one file, which takes a batch of raw observations and gives the env's actions.
 
     Normalisation, locked actions and the names are inside it. It is written only if it agrees with ``predict``.
 
     :param path: It ends in ``.onnx``, or in ``.pt2`` for a ``torch.export`` program.
     :param masks: Whether the file also takes action masks. By default it does if the env had ``action_masks()``.
+        ``"joint"`` is for MultiDiscrete masks that have an entry for each combination.
     :return: The file's inputs and output, to print.
     """
     file_format = format_of(Path(path))
