@@ -4,6 +4,10 @@ default:
   n_timesteps: 100000
   preset: steady
 
+# On these two, the preset does better than the RL Zoo's entries in half their steps.
+CartPole-v1: {n_timesteps: 25000, preset: steady}
+MountainCar-v0: {n_timesteps: 60000, preset: steady}
+
 # The learner of dae_dqn.yml.
 ExpandingWorld-v0:
   n_timesteps: 200000

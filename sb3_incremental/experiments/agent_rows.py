@@ -72,5 +72,6 @@ def _figures(runs: Runs) -> list[str]:
         values = column(runs, "steps") / 1000
         if n_unfinished := sum(len(run["passed_at"]) < run["n_stages"] for run in runs):
             unit += f", {n_unfinished} unfinished"
-    each_seed = " ".join(f"{value:.0f}" for value in values)
-    return [unit, mean_with_interval(values), with_interval([values]), each_seed]
+    digits = 2 if abs(values).max() <= 1 else 1
+    each_seed = " ".join(f"{value:.{digits}f}" for value in values)
+    return [unit, mean_with_interval(values, digits), with_interval([values], digits=digits), each_seed]

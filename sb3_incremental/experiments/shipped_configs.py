@@ -14,6 +14,7 @@ SEEDS = range(110, 120)
 CHAINS = deep_m_stage.TASKS | {"SymmetricChain-v0": {"n_tasks": 15}}
 PAIRS = [
     *product(CLASSIC_CONTROL, ["dae_dqn", "dae_qrdqn", "dae_rainbow", "incremental_rainbow"]),
+    *product([expanding_world.ENV], ["dae_dqn", "incremental_dqn"]),
     *product([expanding_world.ENV], ["dae_qrdqn", "incremental_qrdqn", "dae_rainbow", "incremental_rainbow"]),
     *product(CHAINS, ["mstage_dqn", "incremental_dqn", "mstage_qrdqn", "incremental_qrdqn", "incremental_rainbow"]),
 ]
