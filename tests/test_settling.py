@@ -163,8 +163,9 @@ class WithSpare(gym.ActionWrapper):
         return action % 4
 
 
+@pytest.mark.filterwarnings("error:`n_steps")
 def test_old_transitions_fade_out_of_a_her_buffer():
-    options = dict(replay_buffer_class=HerReplayBuffer, preset="steady", n_steps=1, settling_steps=20)
+    options = dict(replay_buffer_class=HerReplayBuffer, preset="steady", settling_steps=20)
     model = small(IncrementalDQN, BitFlippingEnv(4), settling_updates=1, **options).learn(30)
     model.expand(WithSpare(BitFlippingEnv(4)), old_replay="fade").learn(15)
     assert n_old(model) == 30

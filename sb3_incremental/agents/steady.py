@@ -65,6 +65,9 @@ def steady_arguments(policy_class: type[BasePolicy], n_envs: int, given: Mapping
         preset = preset | {"scale_observations": is_known}
     if issubclass(policy_class, quantile_policies.QRDQNPolicy):
         policy_kwargs["n_quantiles"] = N_QUANTILES
+    if given.get("replay_buffer_class") is not None:
+        # Such a buffer makes its own batches, which need not have n-step returns.
+        preset = preset | {"n_steps": 1}
     train_freq, gradient_steps = steady_pace(policy_class, n_envs, given.get("train_freq"))
     pace = {"train_freq": train_freq, "gradient_steps": gradient_steps}
     return preset | pace | dict(given) | {"policy_kwargs": policy_kwargs | own_kwargs}

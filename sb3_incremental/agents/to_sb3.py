@@ -10,6 +10,7 @@ from sb3_contrib import QRDQN
 from stable_baselines3 import DQN
 
 from sb3_incremental.agents.base import IncrementalAgent
+from sb3_incremental.agents.building import anneal_fraction
 from sb3_incremental.agents.policies import COUNTERPARTS
 from sb3_incremental.agents.storing import plain_space
 from sb3_incremental.files import writing
@@ -38,6 +39,7 @@ def export_to_sb3(model: IncrementalAgent, path: str | Path) -> None:
     for name in {*vars(plain), "observation_space", "n_envs"} - {"policy_class", "env", "replay_buffer", "seed"}:
         setattr(plain, name, getattr(model, name))
     plain.action_space = plain_space(model.action_space)
+    plain.exploration_fraction = anneal_fraction(model, model._total_timesteps)
     plain.replay_buffer_kwargs = dict(model.replay_buffer_kwargs)
     if isinstance(model.observation_space, spaces.Dict):
         plain.n_steps = 1  # SB3 has no n-step returns for these.
