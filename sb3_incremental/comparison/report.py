@@ -1,6 +1,7 @@
 """A comparison's table and plot."""
 
-import numpy as np
+import math
+
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
@@ -44,5 +45,8 @@ def draw_comparison(axes: Axes, comparison: Comparison, title: str) -> None:
     axes.axhline(comparison.old_scores.mean(), color="black", linewidth=1, label="old policy")
     axes.axhline(comparison.target, color="grey", linewidth=1, linestyle=":", label="target")
     axes.set_title(f"{title}, {count_seeds(comparison)}", parse_math=False)
-    axes.set(xlabel="steps on the new env", ylabel="greedy score", xlim=np.array([0, comparison.budget]))
+    # A ratio of steps is then the same distance early and late, and a dip in the first steps can be seen.
+    first_gap = comparison.grown.steps[1]
+    axes.set_xscale("symlog", linthresh=10 ** math.floor(math.log10(first_gap)), linscale=0.3)
+    axes.set(xlabel="steps on the new env (log scale)", ylabel="greedy score", xlim=(0, comparison.budget))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
