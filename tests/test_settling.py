@@ -102,6 +102,17 @@ def test_auto_knows_at_once_that_expanding_worlds_replay_is_true():
     assert (model.settling.old_replay, n_old(model)) == ("keep", 30)
 
 
+def test_a_stage_that_only_adds_actions_changes_no_updates_unless_older_replay_is_in_doubt():
+    def staged(size):
+        return ExpandingActions(Noise(box(size), n_actions=4), [[0, 1], [2], [3]])
+
+    model = small(IncrementalDQN, staged(3), learning_starts=0).learn(10)
+    model.next_stage()
+    assert model.learn(10)._n_updates == 20
+    model.expand(staged(4)).next_stage()
+    assert model.settling.old_replay == "auto"
+
+
 class WithOneBroken(Noise):
     def action_masks(self):
         return np.arange(self.action_space.n) != 3

@@ -124,8 +124,8 @@ def _grown(
             samples=samples.observations if samples else None,
             new_weights=model.new_weights,
         )
-        actions = growth.seen_through(*views).actions
-        exploration = _grown_strategy(model.exploration, actions, features)
+        seen = growth.seen_through(*views)
+        exploration = _grown_strategy(model.exploration, seen.actions, features)
     wanted_noise = exploration.network_noise()
     if wanted_noise and wanted_noise.resets_at_growth:
         for layer in noisy_layers(policy):
@@ -136,9 +136,9 @@ def _grown(
         frame_stack = growth.new.frame_stack or 1
         buffer = as_replay(buffer).grown(growth, env, buffer_size=model.buffer_size, frame_stack=frame_stack)
     notes = describe_layers(model.policy, policy)
-    settling = _settling(model, actions, old_replay, is_next_stage)
+    settling = _settling(model, seen, old_replay, is_next_stage)
     notes["replay"] = describe_replay(_count_transitions(model.replay_buffer), _count_transitions(buffer))
-    if settling is not None and _count_transitions(buffer):
+    if settling is not None and settling.old_replay != "keep" and _count_transitions(buffer):
         notes["replay"] += f", to fade out over {settling.length} steps"
         if old_replay == "auto":
             notes["replay"] += " unless they prove true"
@@ -164,10 +164,18 @@ def _grown(
     )
 
 
-def _settling(model: "IncrementalAgent", actions: Placement, old_replay: str, is_next_stage: bool) -> Settling | None:
-    """None under the papers' rule, and for an agent that has learned nothing yet."""
+def _settling(model: "IncrementalAgent", seen: Growth, old_replay: str, is_next_stage: bool) -> Settling | None:
+    """None under the papers' rule, and for an agent that has learned nothing yet.
+
+    :param seen: The growth as the networks see it.
+    """
     if old_replay == "keep" or model._n_updates == 0:
         return None
+    actions = seen.actions
+    is_same_env = is_next_stage and not _holds_doubtful_replay(model)
+    if old_replay == "auto" and is_same_env and not seen.changes_observations:
+        # With no padding either, there is nothing in old transitions that could be untrue.
+        old_replay = "keep"
     is_untried = np.zeros(actions.old_size, bool)
     if model.settling is not None and model.settling.try_chance(actions.old_size) > 0:
         is_untried[model.settling.new_actions] = True
@@ -177,8 +185,15 @@ def _settling(model: "IncrementalAgent", actions: Placement, old_replay: str, is
     episodes = model.ep_info_buffer or ()
     patience = patience_after([episode["r"] for episode in episodes], [episode["l"] for episode in episodes])
     return Settling(
-        length, old_replay, new_actions, patience, is_same_env=is_next_stage, shortens_returns=bool(new_actions)
+        length, old_replay, new_actions, patience, is_same_env=is_same_env, shortens_returns=bool(new_actions)
     )
+
+
+def _holds_doubtful_replay(model: "IncrementalAgent") -> bool:
+    """Whether transitions from before an earlier growth are still fading out."""
+    if model.settling is None or model.settling.old_replay == "keep" or model.replay_buffer is None:
+        return False
+    return as_replay(model.replay_buffer).n_old > 0
 
 
 def _grown_strategy(old: Exploration, actions: Placement, features: Placement) -> Exploration:

@@ -251,7 +251,7 @@ def _is_warm(model: "Agent") -> bool:
     if model.settling is not None and is_grown(model) and building.uses_our_buffer(model):
         replay = as_replay(buffer)
         least = min(model.learning_starts, model.settling.least_new(replay.n_old), buffer.buffer_size)
-        return replay.n_new >= max(least, 1)
+        return replay.n_new >= least and replay.n_transitions > 0
     has_enough = buffer.full or buffer.size() * buffer.n_envs >= max(model.learning_starts, 1)
     return has_enough and (model.num_timesteps > model.learning_starts or is_grown(model))
 

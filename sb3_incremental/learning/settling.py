@@ -72,7 +72,9 @@ class Settling:
 
     def least_new(self, n_old: int) -> int:
         """The new transitions that the first update waits for. With no old ones beside them, a few would be overfit."""
-        return FIRST_TRANSITIONS if n_old else self.length // 10
+        if n_old == 0:
+            return self.length // 10
+        return 0 if self._is_all_true else FIRST_TRANSITIONS
 
     def old_share(self, n_old: int, n_new: int) -> float | None:
         """The share of a batch to draw from old transitions, or None if age plays no part."""
