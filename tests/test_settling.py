@@ -52,6 +52,15 @@ def test_returns_are_one_step_long_for_a_while_after_new_actions():
     assert min(watch.seen[20:]) > 1.5
 
 
+def test_the_old_policy_predicts_for_the_first_quarter():
+    model = small(IncrementalDQN, Noise(), preset="steady", settling_steps=80).learn(20).expand(Noise(box(4), 4))
+    states = np.ones((1, 4))
+    before = model.q_values(states)
+    assert np.array_equal(model.learn(19).q_values(states), before)
+    assert model._n_updates > 64
+    assert not np.array_equal(model.learn(1).q_values(states), before)
+
+
 def test_keep_is_the_papers_rule():
     env = Noise(spaces.Box(5, 6, (4,)), n_actions=4)
     model = small(IncrementalDQN, Noise(), learning_rate=0, learning_starts=0, old_replay="keep", **GREEDY).learn(20)
@@ -158,7 +167,9 @@ def test_settling_goes_on_exactly_after_a_save(tmp_path):
     model.save_replay_buffer(tmp_path / "replay")
     loaded = DAEDQN.load(tmp_path / "model", ExpandingActions(Noise(length=10), [[0, 1], [2]]))
     loaded.load_replay_buffer(tmp_path / "replay")
-    assert loaded.settling == Settling(40, "fade", [2], is_same_env=True, shortens_returns=True, steps=10, padded_at=10)
+    assert loaded.settling == Settling(
+        40, "fade", [2], is_same_env=True, shortens_returns=True, has_old_policy=True, steps=10, padded_at=10
+    )
     for one in (model, loaded):
         one.set_random_seed(1)
         one.learn(40)

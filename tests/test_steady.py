@@ -140,7 +140,7 @@ def test_it_grows_with_its_statistics_and_then_measures_the_new_features(agent):
     new["c"][:, [3, 0, 1]] = old["b"]
     np.testing.assert_allclose(model.q_values(new)[:, :3], before, atol=1e-5 * np.abs(before).max())
     model.learn(64)
-    assert model.policy.average_net.feature_scalers[0].mean.tolist() == pytest.approx([2000, 2000], abs=300)
+    assert model.learner.target.feature_scalers[0].mean.tolist() == pytest.approx([2000, 2000], abs=300)
 
 
 def test_a_loaded_model_predicts_the_same_and_refuses_another_network(tmp_path):

@@ -185,7 +185,13 @@ def _settling(model: "IncrementalAgent", seen: Growth, old_replay: str, is_next_
     episodes = model.ep_info_buffer or ()
     patience = patience_after([episode["r"] for episode in episodes], [episode["l"] for episode in episodes])
     return Settling(
-        length, old_replay, new_actions, patience, is_same_env=is_same_env, shortens_returns=bool(new_actions)
+        length,
+        old_replay,
+        new_actions,
+        patience,
+        is_same_env=is_same_env,
+        shortens_returns=bool(new_actions),
+        has_old_policy=True,
     )
 
 

@@ -222,11 +222,13 @@ def update(model: "Agent", gradient_steps: int, batch_size: int) -> float | None
     else:
         sample = _sampler(model, model.settling.old_share(replay.n_old, replay.n_new), model.settling.one_step)
     rule = Rule(model.double_q, model.advantage_learning, model.bfloat16, model.max_grad_norm)
+    moves_average = model.settling is None or not model.settling.holds_average
     if learner.must_measure(model._n_updates, gradient_steps):
-        learner.measure(_sampler(model, old_share=0.0))
+        learner.measure(_sampler(model, old_share=0.0), moves_average)
     loss = learner.train(replay, sample, gradient_steps, batch_size, rule)
     model._n_updates += gradient_steps
-    learner.update_average(model.weight_averaging, gradient_steps, model._n_updates)
+    if moves_average:
+        learner.update_average(model.weight_averaging, gradient_steps, model._n_updates)
     return loss
 
 

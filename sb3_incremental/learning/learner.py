@@ -234,14 +234,15 @@ class Learner:
         return self._has_scalers and -past_updates % MEASURE_INTERVAL < next_updates
 
     @th.no_grad()
-    def measure(self, sample: Sampler) -> None:
-        """Fit the scalers of all networks to one more batch."""
+    def measure(self, sample: Sampler, with_average: bool) -> None:
+        """Fit the networks' scalers to one more batch."""
         batch, _ = sample(MEASURED_ROWS)
         device = self.policy.device
         rewards = th.as_tensor(batch.rewards, device=device)
         discounts = th.as_tensor(batch.discounts, device=device)
         self.online.measure(obs_as_tensor(batch.observations, device), rewards, discounts)
-        for network in self.networks[1:]:
+        followers = self.networks[1:] if with_average else [self.target]
+        for network in followers:
             for copy, source in zip(network.scalers(), self.online.scalers(), strict=True):
                 th._foreach_copy_(list(copy.buffers()), list(source.buffers()))
 

@@ -51,6 +51,7 @@ class Settling:
     :param patience: The steps without a reward after which the agent is lost. None once there has been one.
     :param is_same_env: Whether the growth only unlocked a stage, so that the env's rules are as they were.
     :param shortens_returns: Whether targets look only one step ahead, for twice the length.
+    :param has_old_policy: Whether the averaged network holds a policy that is worth keeping for a while.
     """
 
     length: int
@@ -59,6 +60,7 @@ class Settling:
     patience: int | None = None
     is_same_env: bool = False
     shortens_returns: bool = False
+    has_old_policy: bool = False
     steps: int = 0
     #: Whether the old policy has earned nothing in the new env, and no reward has been found since.
     is_lost: bool = False
@@ -98,6 +100,11 @@ class Settling:
         """A return over several steps would blame an action for the tries after it, and add their rewards' noise."""
         return self.shortens_returns and self.steps < 2 * self.length
 
+    @property
+    def holds_average(self) -> bool:
+        """Values move fast and unevenly at first, which upsets their order. Until then, the old policy predicts."""
+        return self.has_old_policy and self.steps < self.length / 4
+
     def rounds(self, most: int, samples_per_step: float) -> int:
         """How often to make a round of updates: ``most`` times for half the length, and then ever fewer.
 
@@ -125,5 +132,6 @@ class Settling:
         self.steps = 0
         self.new_actions = []
         self.shortens_returns = False
+        self.has_old_policy = False
         self.old_replay = "drop"
         return True
