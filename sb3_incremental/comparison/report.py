@@ -1,7 +1,5 @@
 """A comparison's table and plot."""
 
-import math
-
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
@@ -47,6 +45,8 @@ def draw_comparison(axes: Axes, comparison: Comparison, title: str) -> None:
     axes.set_title(f"{title}, {count_seeds(comparison)}", parse_math=False)
     # A ratio of steps is then the same distance early and late, and a dip in the first steps can be seen.
     first_gap = comparison.grown.steps[1]
-    axes.set_xscale("symlog", linthresh=10 ** math.floor(math.log10(first_gap)), linscale=0.3)
+    axes.set_xscale("symlog", linthresh=first_gap, linscale=0.25)
+    round_steps = [digit * 10**power for power in range(len(str(comparison.budget))) for digit in (1, 3)]
+    axes.set_xticks([0, *(step for step in round_steps if first_gap <= step <= comparison.budget)])
     axes.set(xlabel="steps on the new env (log scale)", ylabel="greedy score", xlim=(0, comparison.budget))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
