@@ -93,7 +93,7 @@ def test_stages_are_seen_through_frame_stacking(space, unlocked):
     model = small(
         IncrementalDQN, VecFrameStack(make_vec_env(lambda: ExpandingObservations(Noise(space), [[1], [0]])), 3)
     ).learn(12)
-    assert model._unlocked["features"][""] == unlocked
+    assert model.lineage.unlocked["features"][""] == unlocked
     assert np.flatnonzero(model._last_obs[0].reshape(6, -1).any(axis=1)).tolist() == unlocked
 
 

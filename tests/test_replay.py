@@ -237,7 +237,7 @@ def test_padding_can_be_set_to_the_means_of_the_new_features(kind):
     replay = as_replay(buffer)
     assert replay.feature_means("old")[""].tolist() == [0, 5.5, 0]
     replay.set_padding(replay.feature_means("new"))
-    assert replay.newest(9).observations[:, 0].tolist() == [[2, 5, 20], [2, 6, 20], [1, 7, 10], [3, 8, 30]]
+    assert replay.some_observations(9).tolist() == [[2, 5, 20], [2, 6, 20], [1, 7, 10], [3, 8, 30]]
     assert buffer.next_observations[1:3, 0].tolist() == [[2, 6, 20], [2, 7, 20]]
 
 

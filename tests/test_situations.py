@@ -70,7 +70,8 @@ def test_a_grown_policy_passes_through_torch_export(agent, space, tmp_path):
 
 def test_a_dict_gains_a_key_and_then_an_entry_widens():
     stages = [spaces.Dict(m=box(2)), spaces.Dict(a=box(1), m=box(2)), spaces.Dict(a=box(3), m=box(2))]
-    model, observations = small(DAEDQN, Noise(stages[0])).learn(30), samples(stages[2])
+    model = small(DAEDQN, Noise(stages[0]), old_replay="keep").learn(30)
+    observations = samples(stages[2])
     before = model.q_values({"m": observations["m"]})
     middle = observations | {"a": observations["a"][:, :1]}
     np.testing.assert_allclose(model.expand(Noise(stages[1])).q_values(middle), before, atol=1e-6)
@@ -153,7 +154,7 @@ def test_a_nan_in_a_first_observation_never_reaches_replay(bad_reset):
 
 
 def test_continuous_actions_and_divergence_are_named():
-    with pytest.raises(ValueError, match="need Discrete actions.*not Box"):
+    with pytest.raises(ValueError, match=r"need Discrete actions.*not Box"):
         DAEDQN("MlpPolicy", make_vec_env("Pendulum-v1"))
     with pytest.raises(FloatingPointError, match="Lower the learning rate"):
         small(IncrementalDQN, Noise(), learning_rate=1e20).learn(50)

@@ -49,7 +49,7 @@ from sb3_incremental.replay import as_replay
 from sb3_incremental.spaces import Observation, check_action_space
 
 
-class IncrementalAgent(AgentOptions, OffPolicyAlgorithm):  # type: ignore[misc]
+class IncrementalAgent(AgentOptions, OffPolicyAlgorithm):
     """The base of all agents. A subclass mixes in its SB3 parent, and chooses a loss."""
 
     #: ``"dqn"``, ``"qrdqn"`` or ``"rainbow"``. An agent loads the zips of its own family.

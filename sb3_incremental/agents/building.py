@@ -51,7 +51,7 @@ def take_arguments(model: "IncrementalAgent", given: dict[str, Any]) -> None:
     if isinstance(policy, str) and policy not in model.policy_aliases:
         raise unknown("policy", policy, model.policy_aliases)
     model.exploration = make_exploration(exploration_options(type(model), given))
-    options = {option.name: option.default for option in fields(model)} | given
+    options: dict[str, Any] = {option.name: option.default for option in fields(model)} | given
     # The SB3 parent's own constructor would refuse MultiDiscrete actions.
     OffPolicyAlgorithm.__init__(
         model,
@@ -125,7 +125,7 @@ def records(model: "IncrementalAgent") -> bool:
 
 def uses_our_buffer(model: "IncrementalAgent") -> bool:
     buffer_class = model.replay_buffer_class
-    return buffer_class in (None, *REPLACED_BUFFERS) or issubclass(buffer_class, IncrementalReplayBuffer)  # type: ignore[arg-type]
+    return buffer_class in (None, *REPLACED_BUFFERS) or issubclass(buffer_class, IncrementalReplayBuffer)
 
 
 def make_buffer(model: "IncrementalAgent") -> ReplayBuffer:

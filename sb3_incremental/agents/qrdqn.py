@@ -19,7 +19,7 @@ class IncrementalQRDQN(IncrementalAgent, QRDQN):  # type: ignore[misc]
     """sb3-contrib's ``QRDQN``, with the extra arguments of :class:`AgentOptions`."""
 
     learning_rate: float | Schedule = 5e-5
-    exploration_fraction: float | None = 0.005
+    exploration_fraction: float | None = 0.005  # type: ignore[assignment]
     exploration_final_eps: float = 0.01
     max_grad_norm: float | None = None
 

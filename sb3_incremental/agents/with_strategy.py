@@ -48,25 +48,25 @@ class _WithMStage:
 
 
 @agent_class
-class DAEDQN(_WithDAE, IncrementalDQN):
+class DAEDQN(_WithDAE, IncrementalDQN):  # type: ignore[misc]
     """DQN with :class:`DAE`. Takes ``td_error_threshold`` (the paper's τ), ``min_epsilon`` and ``max_epsilon``."""
 
 
 @agent_class
-class DAEQRDQN(_WithDAE, IncrementalQRDQN):
+class DAEQRDQN(_WithDAE, IncrementalQRDQN):  # type: ignore[misc]
     """QR-DQN with :class:`DAE`, and the arguments of :class:`DAEDQN`."""
 
 
 @agent_class
-class DAERainbow(_WithDAE, IncrementalRainbow):
+class DAERainbow(_WithDAE, IncrementalRainbow):  # type: ignore[misc]
     """Rainbow with :class:`DAE`, and the arguments of :class:`DAEDQN`."""
 
 
 @agent_class
-class MStageDQN(_WithMStage, IncrementalDQN):
+class MStageDQN(_WithMStage, IncrementalDQN):  # type: ignore[misc]
     """DQN with :class:`MStage`. Takes ``m_stages``, ``episode_length`` (T) and ``anneal_episodes`` (H)."""
 
 
 @agent_class
-class MStageQRDQN(_WithMStage, IncrementalQRDQN):
+class MStageQRDQN(_WithMStage, IncrementalQRDQN):  # type: ignore[misc]
     """QR-DQN with :class:`MStage`, and the arguments of :class:`MStageDQN`."""

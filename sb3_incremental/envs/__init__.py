@@ -18,4 +18,10 @@ gym.register("Dispatcher-v0", "sb3_incremental.envs.dispatcher:Dispatcher", max_
 # The RL Zoo recognises Atari by "AtariEnv" in the entry point.
 gym.register("IncrementalAtari-v0", "sb3_incremental.envs.atari:IncrementalAtariEnv")
 
-__all__ = ["ExpandingActions", "ExpandingObservations", "MaskFromInfo", "make_atari_vec_env", "make_incremental_atari_env"]
+__all__ = [
+    "ExpandingActions",
+    "ExpandingObservations",
+    "MaskFromInfo",
+    "make_atari_vec_env",
+    "make_incremental_atari_env",
+]

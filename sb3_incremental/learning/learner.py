@@ -108,10 +108,8 @@ class Learner:
         self.rule = rule
         self._step.max_grad_norm = rule.max_grad_norm
         is_burst = gradient_steps > 1 and self._may_burst and replay.can_sample_ahead
-        if is_burst:
-            batches = self._in_bursts(sample, gradient_steps, batch_size)
-        else:
-            batches = self._one_by_one(sample, gradient_steps, batch_size)
+        draw = self._in_bursts if is_burst else self._one_by_one
+        batches = draw(sample, gradient_steps, batch_size)
         total = 0.0
         for number, (inputs, slots) in enumerate(batches):
             loss, priorities, *targets = self._step(*inputs, unchanged=is_burst and number > 0)

@@ -82,13 +82,6 @@ def make_head(
     return Layers(*hidden_layers(sizes[:-1]), Dueling(value, advantage, n_actions))
 
 
-def input_layers(head: nn.Module) -> list[nn.Module]:
-    """The layers of a head that read the features."""
-    if isinstance(head, Dueling):
-        return input_layers(head.value) + input_layers(head.advantage)
-    return input_layers(head[0]) if isinstance(head, nn.Sequential) else [head]
-
-
 def output_layer(head: nn.Module) -> nn.Module:
     """The layer of a head that has rows for each action."""
     if isinstance(head, Dueling):

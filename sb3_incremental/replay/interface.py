@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 from gymnasium import spaces
@@ -31,16 +31,6 @@ Part = Literal["all", "old", "new"]
 # Means are taken over at most so many observations, and so many numbers.
 MEAN_OBSERVATIONS = 2**14
 MEAN_NUMBERS = 2**24
-
-
-class Transitions(NamedTuple):
-    """Stored rows as the env gave them, with the leading axes ``(rows, n_envs)``."""
-
-    observations: Observation
-    actions: np.ndarray
-    rewards: np.ndarray
-    dones: np.ndarray
-    timeouts: np.ndarray
 
 
 class Replay(ABC):
@@ -125,15 +115,6 @@ class Replay(ABC):
         """The flat index of every action that occurs."""
         buffer = self.buffer
         return np.unique(flat_actions(buffer.action_space, buffer.actions[: buffer.size()]))
-
-    def newest(self, n_rows: int) -> Transitions:
-        """The last rows that were stored, in their order. There are fewer if the buffer holds fewer."""
-        buffer = self.buffer
-        rows = np.arange(buffer.pos - min(n_rows, buffer.size()), buffer.pos) % buffer.buffer_size
-        observations = from_entries({key: np.asarray(first[rows]) for key, (first, _) in pairs(buffer).items()})
-        return Transitions(
-            observations, buffer.actions[rows], buffer.rewards[rows], buffer.dones[rows], buffer.timeouts[rows]
-        )
 
     def some_observations(self, count: int, part: Part = "all") -> Observation:
         """At most so many observations, as the env gave them, from all over a part of the buffer.
