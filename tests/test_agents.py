@@ -156,6 +156,15 @@ def test_sb3s_callbacks_and_helpers(agent, tmp_path):
     np.testing.assert_array_equal(policy.predict(observations)[0], model.predict(observations, deterministic=True)[0])
 
 
+def test_parameters_pass_between_sb3_and_an_agent_whose_strategy_has_networks():
+    ours = small(DAEDQN, Noise()).learn(30)
+    theirs = DQN("MlpPolicy", Noise(), policy_kwargs=ours.policy_kwargs)
+    theirs.set_parameters(ours.get_parameters())
+    assert_same_weights(ours, theirs, atol=0)
+    with pytest.raises(ValueError, match="do not match"):
+        ours.set_parameters({"policy": theirs.policy.state_dict()})
+
+
 @pytest.mark.parametrize("agent", AGENTS)
 def test_set_parameters_carries_weights_and_optimiser(agent):
     first, second = small(agent, Noise()).learn(30), small(agent, Noise(), seed=1).learn(20)

@@ -541,12 +541,10 @@ class IncrementalAgent(AgentOptions, OffPolicyAlgorithm):
             parameters = dict(load_path_or_dict)
         else:
             parameters = storing.take_parameters(self, load_path_or_dict, device)
-        own = self.exploration.state_dict()
-        if parameters.get("exploration", {}).keys() != own.keys():
-            parameters["exploration"] = own
-        if not own:
-            parameters.pop("exploration", None)
+        strategy_state = parameters.pop(storing.STRATEGY_ENTRY, None)
         super().set_parameters(parameters, exact_match, device)
+        if strategy_state and strategy_state.keys() == self.exploration.state_dict().keys():
+            self.exploration.load_state_dict(strategy_state)
 
     def save_replay_buffer(self, path: File) -> None:
         self._finish_step()
@@ -563,9 +561,3 @@ class IncrementalAgent(AgentOptions, OffPolicyAlgorithm):
     def _excluded_save_params(self) -> list[str]:
         parts = ["learner", "lineage", "settling", "exploration", "_actor", "_loop", "_expectations"]
         return [*super()._excluded_save_params(), *parts, "_predict_rng", "_built_on"]
-
-    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
-        state_dicts, variables = super()._get_torch_save_params()
-        if self.exploration.state_dict():
-            state_dicts = [*state_dicts, "exploration"]
-        return state_dicts, variables

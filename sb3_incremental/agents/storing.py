@@ -25,6 +25,9 @@ from sb3_incremental.replay.identity import Identity
 if TYPE_CHECKING:
     from sb3_incremental.agents.base import IncrementalAgent as Agent
 
+#: A zip has the strategy's tensors under this name. ``get_parameters`` leaves them out, and so gives what SB3's does.
+STRATEGY_ENTRY = "exploration"
+
 
 def write_model(model: "Agent", path: File, exclude: Iterable[str] | None, include: Iterable[str] | None) -> None:
     state = {
@@ -36,12 +39,16 @@ def write_model(model: "Agent", path: File, exclude: Iterable[str] | None, inclu
         "exploration_counters": model.exploration.get_counters(),
         "episode_steps": model._actor.episode_steps,
     }
+    parameters = model.get_parameters()
+    if strategy_state := model.exploration.state_dict():
+        parameters[STRATEGY_ENTRY] = strategy_state
     # SB3 saves an object's attributes, so a copy gets those that only the file should have.
     twin = copy.copy(model)
     setattr(twin, saving.ENTRY, saving.as_json(state))
     twin.action_space = plain_space(model.action_space)
+    twin.get_parameters = lambda: parameters  # type: ignore[method-assign]
     with writing(path, ".zip") as file:
-        BaseAlgorithm.save(twin, file, exclude, include)
+        BaseAlgorithm.save(twin, file, [*(exclude or ()), "get_parameters"], include)
 
 
 def plain_space(space: spaces.Space) -> spaces.Space:
