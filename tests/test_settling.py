@@ -7,7 +7,7 @@ from stable_baselines3.common.envs import BitFlippingEnv
 from toys import FAMILIES, Noise, Watch, assert_same_weights, box, small
 
 from sb3_incremental import DAEDQN, ExpandingActions, GrowthError, IncrementalDQN
-from sb3_incremental.learning.settling import Settling, settling_length
+from sb3_incremental.learning.settling import Settling, settling_length, slow_fading_length
 from sb3_incremental.replay import as_replay
 
 GREEDY = dict(exploration_initial_eps=0, exploration_final_eps=0)
@@ -23,13 +23,29 @@ def test_the_timetable_by_hand():
         return settling.old_share(5000, 100), settling.try_chance(4), settling.rounds(8, 16), settling.rounds(8, 128)
 
     assert [at(steps) for steps in (0, 250, 1000, 4000)] == [
-        (0.5, 0.25, 8, 2),
+        (0.5, 0.25, 2, 2),
         (0.375, 0.125, 8, 2),
         (0, 0, 4, 1),
         (0, 0, 1, 1),
     ]
     assert [Settling(1, "keep").old_share(count, 900) for count in (0, 100, 9000)] == [None, 0.1, 0.25]
     assert [settling_length(*case) for case in [(100, 1), (20_000, 2), (20_000, 12)]] == [500, 2000, 3000]
+
+
+def test_many_inputs_slow_the_timetable_down():
+    def at(steps):
+        settling = Settling(1000, "auto", n_inputs=50, slow_fading=5000, has_old_policy=True, steps=steps)
+        return settling.old_share(5000, 100), settling.rounds(8, 16), settling.holds_average
+
+    # Rounds are at most steps / 200, and at most 4000 / steps.
+    assert [at(steps) for steps in (0, 499, 1000, 2500, 5000)] == [
+        (0.5, 2, True),
+        (pytest.approx(0.4501), 2, True),
+        (0.4, 4, False),
+        (0.25, 2, False),
+        (0, 1, False),
+    ]
+    assert [slow_fading_length(*case) for case in [(20_000, 50), (20_000, 500)]] == [5000, 20_000]
 
 
 @pytest.mark.parametrize("agent", FAMILIES)
@@ -56,8 +72,9 @@ def test_the_old_policy_predicts_for_the_first_quarter():
     model = small(IncrementalDQN, Noise(), preset="steady", settling_steps=80).learn(20).expand(Noise(box(4), 4))
     states = np.ones((1, 4))
     before = model.q_values(states)
+    updates_before = model._n_updates
     assert np.array_equal(model.learn(19).q_values(states), before)
-    assert model._n_updates > 64
+    assert model._n_updates > updates_before
     assert not np.array_equal(model.learn(1).q_values(states), before)
 
 
@@ -102,6 +119,14 @@ def test_auto_keeps_old_transitions_only_if_the_rewards_are_as_they_were(rule, r
     model = small(IncrementalDQN, Paying(spaces.Discrete(1), length=1), **options).learn(150)
     model.expand(Paying(spaces.Discrete(1), n_actions=4, reward=reward, length=1), old_replay=rule).learn(110)
     assert n_old(model) == kept
+
+
+@pytest.mark.parametrize(("rule", "reward", "fading"), [("auto", -1, 700), ("auto", -3, 500), ("fade", -1, 500)])
+def test_old_transitions_of_many_inputs_fade_slowly_unless_the_rewards_have_changed(rule, reward, fading):
+    options = dict(learning_rate=1e-2, buffer_size=1000, train_freq=4, learning_starts=100)
+    model = small(IncrementalDQN, Paying(spaces.Discrete(7), length=1), **options).learn(800)
+    model.expand(Paying(spaces.Discrete(7), n_actions=4, reward=reward, length=1), old_replay=rule).learn(60)
+    assert model.settling.fading == fading
 
 
 def test_auto_knows_at_once_that_expanding_worlds_replay_is_true():
@@ -168,7 +193,7 @@ def test_settling_goes_on_exactly_after_a_save(tmp_path):
     loaded = DAEDQN.load(tmp_path / "model", ExpandingActions(Noise(length=10), [[0, 1], [2]]))
     loaded.load_replay_buffer(tmp_path / "replay")
     assert loaded.settling == Settling(
-        40, "fade", [2], is_same_env=True, shortens_returns=True, has_old_policy=True, steps=10, padded_at=10
+        40, "fade", [2], 3, is_same_env=True, shortens_returns=True, has_old_policy=True, steps=10, padded_at=10
     )
     for one in (model, loaded):
         one.set_random_seed(1)

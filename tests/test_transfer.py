@@ -87,9 +87,10 @@ def test_retraining_can_make_as_many_updates_as_growth_does(monkeypatch):
         if job["method"] != "retrained":
             assert model.settling.length == 1000
     grown, plain, extra = updates
-    assert (plain, extra) == (18, 8 * 18)
+    # With DoorKey's 147 inputs, so few transitions allow two rounds.
+    assert (plain, extra) == (18, 2 * 18)
     # The grown agent can begin a round sooner.
-    assert 4 * plain < grown <= extra + 8
+    assert 1.5 * plain < grown <= extra + 2
 
 
 def test_a_task_that_is_there_already_counts_in_no_mean():

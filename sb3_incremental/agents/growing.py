@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv
@@ -26,7 +27,7 @@ from sb3_incremental.growth.q_networks import transplant_q_networks
 from sb3_incremental.growth.record import describe_layers, describe_replay, record_growth
 from sb3_incremental.growth.samples import Samples, Summary, count_samples, grown_summary, imagined_samples, summarize
 from sb3_incremental.growth.view import View
-from sb3_incremental.learning.settling import OLD_REPLAY, Settling, patience_after, settling_length
+from sb3_incremental.learning.settling import OLD_REPLAY, Settling, patience_after, settling_length, slow_fading_length
 from sb3_incremental.names import unknown
 from sb3_incremental.networks.noisy import noisy_layers
 from sb3_incremental.replay import as_replay
@@ -139,7 +140,7 @@ def _grown(
     settling = _settling(model, seen, old_replay, is_next_stage)
     notes["replay"] = describe_replay(_count_transitions(model.replay_buffer), _count_transitions(buffer))
     if settling is not None and settling.old_replay != "keep" and _count_transitions(buffer):
-        notes["replay"] += f", to fade out over {settling.length} steps"
+        notes["replay"] += f", to fade out over {settling.fading} steps"
         if old_replay == "auto":
             notes["replay"] += " unless they prove true"
     lineage = Lineage(
@@ -180,15 +181,19 @@ def _settling(model: "IncrementalAgent", seen: Growth, old_replay: str, is_next_
     if model.settling is not None and model.settling.try_chance(actions.old_size) > 0:
         is_untried[model.settling.new_actions] = True
     new_actions = np.flatnonzero(actions.carry(is_untried, fill=True)).tolist()
-    experience = max(model.num_timesteps, _count_transitions(model.replay_buffer))
-    length = model.settling_steps or settling_length(min(experience, model.buffer_size), len(new_actions))
+    experience = min(max(model.num_timesteps, _count_transitions(model.replay_buffer)), model.buffer_size)
+    length = model.settling_steps or settling_length(experience, len(new_actions))
+    n_inputs = spaces.flatdim(seen.new_space)
+    may_fade_slowly = old_replay != "fade" and not is_same_env and model.settling_steps is None
     episodes = model.ep_info_buffer or ()
     patience = patience_after([episode["r"] for episode in episodes], [episode["l"] for episode in episodes])
     return Settling(
         length,
         old_replay,
         new_actions,
-        patience,
+        n_inputs,
+        slow_fading=slow_fading_length(experience, n_inputs) if may_fade_slowly else 0,
+        patience=patience,
         is_same_env=is_same_env,
         shortens_returns=bool(new_actions),
         has_old_policy=True,

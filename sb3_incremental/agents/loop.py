@@ -204,7 +204,7 @@ def _train_rounds(model: "Agent", gradient_steps: int, n_collected: int) -> None
     """One round of updates, or several while the agent settles after a growth."""
     n_rounds = 1
     if model.settling is not None:
-        tend_old_replay(model.settling, _replay(model), lambda share: model.learner.mean_error(_sampler(model, share)))
+        tend_old_replay(model.settling, _replay(model), partial(_mean_error, model, model.settling.new_actions))
         n_rounds = model.settling.rounds(model.settling_updates, gradient_steps * model.batch_size / n_collected)
     model.train(batch_size=model.batch_size, gradient_steps=gradient_steps)
     for _ in range(n_rounds - 1):
@@ -267,6 +267,10 @@ def _keep_pace(model: "Agent") -> None:
         model.train_freq, model.gradient_steps = steady.steady_pace(model.policy_class, model.n_envs)
         model._convert_train_freq()
     model._paced_envs = model.n_envs
+
+
+def _mean_error(model: "Agent", new_actions: list[int], old_share: float) -> float:
+    return model.learner.mean_error(_sampler(model, old_share), ignored_actions=new_actions)
 
 
 def _sampler(model: "Agent", old_share: float | None, one_step: bool = False) -> Sampler:

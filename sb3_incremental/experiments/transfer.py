@@ -26,7 +26,8 @@ from sb3_incremental.zoo.folders import REPLAY_FILE
 from sb3_incremental.zoo.keys import Config
 from sb3_incremental.zoo.trained import SavedAgent
 
-SEEDS = range(100, 110)
+#: Seed 100 was looked at while growth was being worked on, and seeds 100 to 104 while SAC's was.
+SEEDS = range(110, 120)
 RETRAINED_WITH_MORE_UPDATES = "retrained with extra updates"
 #: Keeps the old agent's episodes apart from those that it meets after growing.
 OLD_SEED_SHIFT = 500_000
@@ -106,7 +107,11 @@ class ExtraUpdates(BaseCallback):
         model = self.model
         if model.settling is None and model.num_timesteps >= model.learning_starts:
             length = settling_length(min(self._old_steps, model.buffer_size), self._n_new_actions)
-            model.settling = Settling(model.settling_steps or length, shortens_returns=self._n_new_actions > 0)
+            model.settling = Settling(
+                model.settling_steps or length,
+                n_inputs=gym.spaces.flatdim(model.observation_space),
+                shortens_returns=self._n_new_actions > 0,
+            )
         return True
 
 

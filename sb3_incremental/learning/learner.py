@@ -251,7 +251,7 @@ class Learner:
                 scaler.count.clamp_(max=1)
 
     @th.no_grad()
-    def mean_error(self, sample: Sampler) -> float:
+    def mean_error(self, sample: Sampler, ignored_actions: list[int]) -> float:
         """The mean size of the TD errors of expected values, on a batch that nothing is learned from."""
         inputs = self._as_inputs(sample(MEASURED_ROWS)[0])
         device = self.policy.device
@@ -260,7 +260,9 @@ class Learner:
         if inputs.next_masks is not None:
             following = np.where(inputs.next_masks, following, following.min())
         targets = inputs.rewards + inputs.discounts * following.max(axis=1)
-        return float(np.abs(targets - values[np.arange(len(values)), inputs.actions]).mean())
+        errors = np.abs(targets - values[np.arange(len(values)), inputs.actions])
+        counted = errors[~np.isin(inputs.actions, ignored_actions)]
+        return float(counted.mean()) if len(counted) else 0.0
 
     def unread_loss(self) -> float | None:
         loss = self._unread_loss

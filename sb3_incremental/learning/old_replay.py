@@ -16,18 +16,23 @@ SMALL_COUNTS = (0, 1, 2, 3)
 JUDGED_OBSERVATIONS = 256
 #: Old transitions count as true if their mean TD error is at most this many times that of the new ones.
 TRUE_ERROR_RATIO = 1.5
+#: The env's rules have changed if the old network errs this many times as much on new transitions as on old ones.
+CHANGED_ERROR_RATIO = 4
 
 
 def tend_old_replay(settling: Settling, replay: Replay, mean_error: Callable[[float], float]) -> None:
     """Pad old transitions while they fade, and then keep or drop them. Call this before a round of updates.
 
-    :param mean_error: Gives the network's mean TD error on a batch with this share of old transitions.
+    :param mean_error: Gives the network's mean TD error for old actions, on a batch with this share of old transitions.
     """
     if settling.old_replay == "keep" or replay.n_old == 0 or replay.n_new == 0:
         return
+    is_first_round = settling.padded_at == 0
+    if is_first_round and settling.fades_slowly and mean_error(0.0) > CHANGED_ERROR_RATIO * mean_error(1.0):
+        settling.slow_fading = 0
     if settling.old_replay == "drop":
         replay.drop_old()
-    elif settling.steps >= settling.length:
+    elif settling.steps >= settling.fading:
         # The network has stopped learning from them, so it explains them only if they agree with the new ones.
         is_true = settling.old_replay == "auto" and mean_error(1.0) <= TRUE_ERROR_RATIO * mean_error(0.0)
         settling.old_replay = "keep" if is_true else "drop"

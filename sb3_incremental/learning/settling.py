@@ -13,6 +13,11 @@ SHARE_OF_EXPERIENCE = 0.1
 STEPS_PER_NEW_ACTION = 250
 #: MultiDiscrete actions come in their hundreds, and a network generalises among them.
 MOST_COUNTED_ACTIONS = 20
+#: A network with many inputs learns a few transitions by heart, and forgets the rest. So old ones stay until there
+#: are this many new ones for each input.
+FADING_STEPS_PER_INPUT = 100
+#: For the same reason, each round of updates beyond the second takes this many new transitions for each input.
+ROUND_STEPS_PER_INPUT = 4
 
 #: Enough for a first guess at the new features' means.
 FIRST_TRANSITIONS = 32
@@ -34,6 +39,11 @@ def settling_length(n_transitions: int, n_new_actions: int) -> int:
     return max(SHORTEST, for_replay, for_actions)
 
 
+def slow_fading_length(n_transitions: int, n_inputs: int) -> int:
+    """How long a network with so many inputs leans on the ``n_transitions`` that it has learned from."""
+    return min(FADING_STEPS_PER_INPUT * n_inputs, n_transitions)
+
+
 def patience_after(returns: Sequence[float], lengths: Sequence[int]) -> int | None:
     """How long an agent with these recent episodes may go without a reward. None if it is not used to earning any."""
     if not returns or np.mean(returns) <= 0:
@@ -45,9 +55,11 @@ def patience_after(returns: Sequence[float], lengths: Sequence[int]) -> int | No
 class Settling:
     """Its fields are JSON values, and are saved with the model.
 
-    :param length: Old transitions fade out over this many steps, and the tries of new actions over half as many.
+    :param length: The time scale, in steps. The tries of new actions take half of it.
     :param old_replay: ``"auto"`` or ``"fade"`` while they fade. It ends as ``"keep"`` or ``"drop"``.
     :param new_actions: The network's outputs that the growth added.
+    :param n_inputs: How many numbers the network reads.
+    :param slow_fading: Old transitions fade out over this many steps, if that is more than the length.
     :param patience: The steps without a reward after which the agent is lost. None once there has been one.
     :param is_same_env: Whether the growth only unlocked a stage, so that the env's rules are as they were.
     :param shortens_returns: Whether targets look only one step ahead, for twice the length.
@@ -57,6 +69,8 @@ class Settling:
     length: int
     old_replay: str = "drop"
     new_actions: list[int] = field(default_factory=list)
+    n_inputs: int = 1
+    slow_fading: int = 0
     patience: int | None = None
     is_same_env: bool = False
     shortens_returns: bool = False
@@ -72,9 +86,21 @@ class Settling:
         """Then the agent has nothing to unlearn, and extra updates only unsettle it."""
         return self.is_same_env and self.old_replay == "keep"
 
+    @property
+    def fading(self) -> int:
+        """The steps over which old transitions fade out."""
+        return max(self.length, self.slow_fading)
+
+    @property
+    def fades_slowly(self) -> bool:
+        return self.slow_fading > self.length
+
     def least_new(self, n_old: int) -> int:
-        """The new transitions that the first update waits for. With no old ones beside them, a few would be overfit."""
-        if n_old == 0:
+        """The new transitions that the first update waits for.
+
+        With no old ones beside them, a few would be overfit. Old ones that are to fade slowly are checked against them.
+        """
+        if n_old == 0 or self.fades_slowly:
             return self.length // 10
         return 0 if self._is_all_true else FIRST_TRANSITIONS
 
@@ -88,7 +114,7 @@ class Settling:
             return min(n_old / (n_old + n_new), KEPT_OLD_SHARE)
         if self.old_replay == "drop":
             return 0.0
-        return FIRST_OLD_SHARE * max(1 - self.steps / self.length, 0.0)
+        return FIRST_OLD_SHARE * max(1 - self.steps / self.fading, 0.0)
 
     def try_chance(self, n_actions: int) -> float:
         """The chance of a new action in the place of the chosen one. It starts at their share of all actions."""
@@ -103,7 +129,7 @@ class Settling:
     @property
     def holds_average(self) -> bool:
         """Values move fast and unevenly at first, which upsets their order. Until then, the old policy predicts."""
-        return self.has_old_policy and self.steps < self.length / 4
+        return self.has_old_policy and self.steps < max(self.length / 4, self.slow_fading / 10)
 
     def rounds(self, most: int, samples_per_step: float) -> int:
         """How often to make a round of updates: ``most`` times for half the length, and then ever fewer.
@@ -114,7 +140,9 @@ class Settling:
             return 1
         most = min(most, int(MOST_SAMPLES_PER_STEP / samples_per_step))
         half = self.length / 2
-        return max(round(most * half / max(self.steps, half)), 1)
+        on_time = most * half / max(self.steps, half)
+        backed_by_data = max(self.steps / (ROUND_STEPS_PER_INPUT * self.n_inputs), 2)
+        return max(round(min(on_time, backed_by_data)), 1)
 
     def count(self, rewards: np.ndarray) -> bool:
         """Move on by one step of every env. Returns whether the agent has just turned out to be lost."""

@@ -12,7 +12,6 @@ class Batch(NamedTuple):
     :param discounts: γ to the power of the steps taken, or 0 after a termination.
     :param weights: Each transition's factor in the loss, or None if all are 1.
     :param next_masks: The legal actions in the next state, or None if all are.
-    :param best_next: Stands in for ``next_observations`` once the target network has been through them.
     """
 
     observations: Any
@@ -22,16 +21,3 @@ class Batch(NamedTuple):
     next_observations: Any
     weights: Any = None
     next_masks: Any = None
-    best_next: Any = None
-
-    def rows(self, index: slice) -> "Batch":
-        """The batch of just these transitions."""
-        return Batch(*[_rows_of(column, index) for column in self])
-
-
-def _rows_of(column: Any, index: slice) -> Any:
-    if column is None:
-        return None
-    if isinstance(column, dict):
-        return {key: part[index] for key, part in column.items()}
-    return column[index]
