@@ -40,12 +40,14 @@ def test_many_inputs_slow_the_timetable_down():
     # Rounds are at most steps / 200, and at most 4000 / steps.
     assert [at(steps) for steps in (0, 499, 1000, 2500, 5000)] == [
         (0.5, 2, True),
-        (pytest.approx(0.4501), 2, True),
-        (0.4, 4, False),
-        (0.25, 2, False),
+        (pytest.approx(0.2505), 2, True),
+        (0.2, 4, False),
+        (0.125, 2, False),
         (0, 1, False),
     ]
-    assert [slow_fading_length(*case) for case in [(20_000, 50), (20_000, 500)]] == [5000, 20_000]
+    assert at(4999)[1] == 2
+    cases = [(20_000, 50, 10), (20_000, 500, 10), (20_000, 4, 200)]
+    assert [slow_fading_length(*case) for case in cases] == [5000, 20_000, 6000]
 
 
 @pytest.mark.parametrize("agent", FAMILIES)
@@ -68,12 +70,14 @@ def test_returns_are_one_step_long_for_a_while_after_new_actions():
     assert min(watch.seen[20:]) > 1.5
 
 
-def test_the_old_policy_predicts_for_the_first_quarter():
-    model = small(IncrementalDQN, Noise(), preset="steady", settling_steps=80).learn(20).expand(Noise(box(4), 4))
+@pytest.mark.parametrize(("n_actions", "held"), [(3, 20), (4, 48)])
+def test_the_old_policy_predicts_at_first_and_for_longer_with_new_actions(n_actions, held):
+    model = small(IncrementalDQN, Noise(), preset="steady", settling_steps=80).learn(20)
+    model.expand(Noise(box(4), n_actions))
     states = np.ones((1, 4))
     before = model.q_values(states)
     updates_before = model._n_updates
-    assert np.array_equal(model.learn(19).q_values(states), before)
+    assert np.array_equal(model.learn(held - 1).q_values(states), before)
     assert model._n_updates > updates_before
     assert not np.array_equal(model.learn(1).q_values(states), before)
 

@@ -184,16 +184,19 @@ def _settling(model: "IncrementalAgent", seen: Growth, old_replay: str, is_next_
     experience = min(max(model.num_timesteps, _count_transitions(model.replay_buffer)), model.buffer_size)
     length = model.settling_steps or settling_length(experience, len(new_actions))
     n_inputs = spaces.flatdim(seen.new_space)
-    may_fade_slowly = old_replay != "fade" and not is_same_env and model.settling_steps is None
     episodes = model.ep_info_buffer or ()
-    patience = patience_after([episode["r"] for episode in episodes], [episode["l"] for episode in episodes])
+    returns = [episode["r"] for episode in episodes]
+    episode_length = float(np.mean([episode["l"] for episode in episodes])) if episodes else 0.0
+    slow_fading = 0
+    if old_replay != "fade" and not is_same_env and model.settling_steps is None:
+        slow_fading = slow_fading_length(experience, n_inputs, episode_length)
     return Settling(
         length,
         old_replay,
         new_actions,
         n_inputs,
-        slow_fading=slow_fading_length(experience, n_inputs) if may_fade_slowly else 0,
-        patience=patience,
+        slow_fading,
+        patience_after(returns, episode_length),
         is_same_env=is_same_env,
         shortens_returns=bool(new_actions),
         has_old_policy=True,

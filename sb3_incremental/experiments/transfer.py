@@ -12,13 +12,14 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from sb3_incremental.agents import IncrementalAgent
 from sb3_incremental.comparison.measures import GROWN, RETRAINED, Comparison
 from sb3_incremental.comparison.runs import Trial
+from sb3_incremental.envs.stages import read_time_limit
 from sb3_incremental.experiments import transfer_envs  # noqa: F401
 from sb3_incremental.experiments.flags import add_budget, add_selection
 from sb3_incremental.experiments.report import Report, require, run_all, where
 from sb3_incremental.experiments.transfer_report import figure, tables
 from sb3_incremental.experiments.transfer_tasks import TASKS, Task
 from sb3_incremental.jobs import Job
-from sb3_incremental.learning.settling import Settling, settling_length
+from sb3_incremental.learning.settling import Settling, settling_length, slow_fading_length
 from sb3_incremental.spaces import count_actions
 from sb3_incremental.zoo.algorithms import ALGORITHMS
 from sb3_incremental.zoo.flags import StoreKeywords
@@ -26,8 +27,8 @@ from sb3_incremental.zoo.folders import REPLAY_FILE
 from sb3_incremental.zoo.keys import Config
 from sb3_incremental.zoo.trained import SavedAgent
 
-#: Seed 100 was looked at while growth was being worked on, and seeds 100 to 104 while SAC's was.
-SEEDS = range(110, 120)
+#: Some seeds from 100 to 111 were looked at while growth was being worked on.
+SEEDS = range(112, 122)
 RETRAINED_WITH_MORE_UPDATES = "retrained with extra updates"
 #: Keeps the old agent's episodes apart from those that it meets after growing.
 OLD_SEED_SHIFT = 500_000
@@ -106,13 +107,21 @@ class ExtraUpdates(BaseCallback):
     def _on_step(self) -> bool:
         model = self.model
         if model.settling is None and model.num_timesteps >= model.learning_starts:
-            length = settling_length(min(self._old_steps, model.buffer_size), self._n_new_actions)
-            model.settling = Settling(
-                model.settling_steps or length,
-                n_inputs=gym.spaces.flatdim(model.observation_space),
-                shortens_returns=self._n_new_actions > 0,
-            )
+            model.settling = self._settling()
         return True
+
+    def _settling(self) -> Settling:
+        model = self.model
+        experience = min(self._old_steps, model.buffer_size)
+        n_inputs = gym.spaces.flatdim(model.observation_space)
+        # No old agent's episodes are longer, so none has extra updates for longer.
+        longest_episode = read_time_limit(self.training_env) or 0
+        return Settling(
+            model.settling_steps or settling_length(experience, self._n_new_actions),
+            n_inputs=n_inputs,
+            slow_fading=slow_fading_length(experience, n_inputs, longest_episode),
+            shortens_returns=self._n_new_actions > 0,
+        )
 
 
 def run(

@@ -17,7 +17,7 @@ JUDGED_OBSERVATIONS = 256
 #: Old transitions count as true if their mean TD error is at most this many times that of the new ones.
 TRUE_ERROR_RATIO = 1.5
 #: The env's rules have changed if the old network errs this many times as much on new transitions as on old ones.
-CHANGED_ERROR_RATIO = 4
+CHANGED_ERROR_RATIO = 6
 
 
 def tend_old_replay(settling: Settling, replay: Replay, mean_error: Callable[[float], float]) -> None:
@@ -28,7 +28,7 @@ def tend_old_replay(settling: Settling, replay: Replay, mean_error: Callable[[fl
     if settling.old_replay == "keep" or replay.n_old == 0 or replay.n_new == 0:
         return
     is_first_round = settling.padded_at == 0
-    if is_first_round and settling.fades_slowly and mean_error(0.0) > CHANGED_ERROR_RATIO * mean_error(1.0):
+    if is_first_round and settling.slow_fading and mean_error(0.0) > CHANGED_ERROR_RATIO * mean_error(1.0):
         settling.slow_fading = 0
     if settling.old_replay == "drop":
         replay.drop_old()

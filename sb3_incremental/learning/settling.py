@@ -18,12 +18,14 @@ MOST_COUNTED_ACTIONS = 20
 FADING_STEPS_PER_INPUT = 100
 #: For the same reason, each round of updates beyond the second takes this many new transitions for each input.
 ROUND_STEPS_PER_INPUT = 4
+#: A few long episodes show only a part of the task, so old transitions also stay for this many of them.
+FADING_EPISODES = 30
 
 #: Enough for a first guess at the new features' means.
 FIRST_TRANSITIONS = 32
 FIRST_OLD_SHARE = 0.5
-#: Old transitions that have proved true get at most this share of a batch, so that they cannot drown the new ones.
-KEPT_OLD_SHARE = 0.25
+#: Old transitions that stay for longer get at most this share of a batch, so that they cannot drown the new ones.
+LASTING_OLD_SHARE = 0.25
 HIGHEST_TRY_CHANCE = 0.5
 #: Extra updates stop short of sampling more transitions than this for each one collected.
 MOST_SAMPLES_PER_STEP = 256
@@ -39,16 +41,18 @@ def settling_length(n_transitions: int, n_new_actions: int) -> int:
     return max(SHORTEST, for_replay, for_actions)
 
 
-def slow_fading_length(n_transitions: int, n_inputs: int) -> int:
-    """How long a network with so many inputs leans on the ``n_transitions`` that it has learned from."""
-    return min(FADING_STEPS_PER_INPUT * n_inputs, n_transitions)
+def slow_fading_length(n_transitions: int, n_inputs: int, episode_length: float) -> int:
+    """How many new transitions it takes to stand in for the ``n_transitions`` that an agent has learned from."""
+    for_inputs = FADING_STEPS_PER_INPUT * n_inputs
+    for_episodes = round(FADING_EPISODES * episode_length)
+    return min(max(for_inputs, for_episodes), n_transitions)
 
 
-def patience_after(returns: Sequence[float], lengths: Sequence[int]) -> int | None:
+def patience_after(returns: Sequence[float], episode_length: float) -> int | None:
     """How long an agent with these recent episodes may go without a reward. None if it is not used to earning any."""
     if not returns or np.mean(returns) <= 0:
         return None
-    return max(round(PATIENT_EPISODES * float(np.mean(lengths))), PATIENT_STEPS)
+    return max(round(PATIENT_EPISODES * episode_length), PATIENT_STEPS)
 
 
 @dataclass
@@ -91,18 +95,14 @@ class Settling:
         """The steps over which old transitions fade out."""
         return max(self.length, self.slow_fading)
 
-    @property
-    def fades_slowly(self) -> bool:
-        return self.slow_fading > self.length
-
     def least_new(self, n_old: int) -> int:
-        """The new transitions that the first update waits for.
-
-        With no old ones beside them, a few would be overfit. Old ones that are to fade slowly are checked against them.
-        """
-        if n_old == 0 or self.fades_slowly:
-            return self.length // 10
-        return 0 if self._is_all_true else FIRST_TRANSITIONS
+        """The new transitions that the first update waits for. With no old ones beside them, a few would be overfit."""
+        longest_wait = self.length // 10
+        if n_old == 0:
+            return longest_wait
+        if self._is_all_true:
+            return 0
+        return max(min(self.n_inputs, longest_wait), FIRST_TRANSITIONS)
 
     def old_share(self, n_old: int, n_new: int) -> float | None:
         """The share of a batch to draw from old transitions, or None if age plays no part."""
@@ -111,10 +111,12 @@ class Settling:
         if self._is_all_true:
             return None
         if self.old_replay == "keep":
-            return min(n_old / (n_old + n_new), KEPT_OLD_SHARE)
+            return min(n_old / (n_old + n_new), LASTING_OLD_SHARE)
         if self.old_replay == "drop":
             return 0.0
-        return FIRST_OLD_SHARE * max(1 - self.steps / self.fading, 0.0)
+        first_share = FIRST_OLD_SHARE * (1 - self.steps / self.length)
+        lasting_share = LASTING_OLD_SHARE * (1 - self.steps / self.fading)
+        return max(first_share, lasting_share, 0.0)
 
     def try_chance(self, n_actions: int) -> float:
         """The chance of a new action in the place of the chosen one. It starts at their share of all actions."""
@@ -129,7 +131,10 @@ class Settling:
     @property
     def holds_average(self) -> bool:
         """Values move fast and unevenly at first, which upsets their order. Until then, the old policy predicts."""
-        return self.has_old_policy and self.steps < max(self.length / 4, self.slow_fading / 10)
+        # Tries hide some of the new policy's own mistakes, which it can only correct once they have ended.
+        for_values = (0.6 if self.new_actions else 0.25) * self.length
+        for_inputs = min(FADING_STEPS_PER_INPUT * self.n_inputs, self.slow_fading) / 10
+        return self.has_old_policy and self.steps < max(for_values, for_inputs)
 
     def rounds(self, most: int, samples_per_step: float) -> int:
         """How often to make a round of updates: ``most`` times for half the length, and then ever fewer.
@@ -142,7 +147,9 @@ class Settling:
         half = self.length / 2
         on_time = most * half / max(self.steps, half)
         backed_by_data = max(self.steps / (ROUND_STEPS_PER_INPUT * self.n_inputs), 2)
-        return max(round(min(on_time, backed_by_data)), 1)
+        # While old transitions take up part of each batch, a second round makes up for that to the new ones.
+        least = min(most, 2) if self.steps < self.slow_fading else 1
+        return max(round(min(on_time, backed_by_data)), least, 1)
 
     def count(self, rewards: np.ndarray) -> bool:
         """Move on by one step of every env. Returns whether the agent has just turned out to be lost."""
@@ -161,5 +168,6 @@ class Settling:
         self.new_actions = []
         self.shortens_returns = False
         self.has_old_policy = False
+        self.slow_fading = 0
         self.old_replay = "drop"
         return True
