@@ -29,7 +29,8 @@ def test_the_timetable_by_hand():
         (0, 0, 1, 1),
     ]
     assert [Settling(1, "keep").old_share(count, 900) for count in (0, 100, 9000)] == [None, 0.1, 0.25]
-    assert [settling_length(*case) for case in [(100, 1), (20_000, 2), (20_000, 12)]] == [500, 2000, 3000]
+    cases = [(100, 1), (20_000, 2), (20_000, 12), (160_000, 2)]
+    assert [settling_length(*case) for case in cases] == [500, 2000, 3000, 6000]
 
 
 def test_many_inputs_slow_the_timetable_down():

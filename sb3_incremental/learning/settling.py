@@ -1,5 +1,6 @@
 """The timetable of the steps after a growth, in which an agent tries what is new and makes extra updates."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -8,8 +9,10 @@ import numpy as np
 OLD_REPLAY = ("auto", "fade", "keep", "drop")
 
 SHORTEST = 500
-#: When old transitions have faded out, the new ones number this share of those that the agent used to learn from.
+#: The time scale is this share of the transitions that the agent used to learn from.
 SHARE_OF_EXPERIENCE = 0.1
+#: A long run need not mean a hard task, so it is also at most this many times their square root.
+ROOT_OF_EXPERIENCE = 15
 STEPS_PER_NEW_ACTION = 250
 #: MultiDiscrete actions come in their hundreds, and a network generalises among them.
 MOST_COUNTED_ACTIONS = 20
@@ -36,7 +39,7 @@ PATIENT_STEPS = 200
 
 def settling_length(n_transitions: int, n_new_actions: int) -> int:
     """The time scale for an agent that has been learning from so many transitions."""
-    for_replay = round(SHARE_OF_EXPERIENCE * n_transitions)
+    for_replay = round(min(SHARE_OF_EXPERIENCE * n_transitions, ROOT_OF_EXPERIENCE * math.sqrt(n_transitions)))
     for_actions = STEPS_PER_NEW_ACTION * min(n_new_actions, MOST_COUNTED_ACTIONS)
     return max(SHORTEST, for_replay, for_actions)
 
