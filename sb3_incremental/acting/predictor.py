@@ -63,6 +63,9 @@ class Predictor:
 
 def as_batch(observation: Any, observation_space: spaces.Space) -> tuple[Any, bool]:
     """The observation with a leading batch axis, and whether it already had one."""
+    if type(observation) is np.ndarray and observation.shape == observation_space.shape:
+        # The usual case, in which the general steps below would take a tenth of a prediction.
+        return observation[None], False
     if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict):
         raise ValueError(
             "predict() got the (observation, info) tuple of env.reset(), which mixes Gym API with SB3 VecEnv API. "
