@@ -1,6 +1,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch as th
 from gymnasium import spaces
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.envs import BitFlippingEnv
@@ -81,6 +82,15 @@ def test_the_old_policy_predicts_at_first_and_for_longer_with_new_actions(n_acti
     assert np.array_equal(model.learn(held - 1).q_values(states), before)
     assert model._n_updates > updates_before
     assert not np.array_equal(model.learn(1).q_values(states), before)
+
+
+def test_the_average_starts_anew_when_it_gives_up_the_old_policy():
+    options = dict(preset="steady", settling_steps=80, settling_updates=1, gradient_steps=1)
+    model = small(IncrementalDQN, Noise(), **options).learn(100)
+    model.expand(Noise(box(4))).learn(19)
+    assert not th.equal(model.policy.average_net.q_net[0].weight, model.q_net.q_net[0].weight)
+    model.learn(1)
+    th.testing.assert_close(model.policy.average_net.state_dict(), model.q_net.state_dict(), atol=0, rtol=0)
 
 
 def test_keep_is_the_papers_rule():

@@ -24,6 +24,9 @@ from sb3_incremental.replay import Replay, as_replay
 if TYPE_CHECKING:
     from sb3_incremental.agents.base import IncrementalAgent as Agent
 
+#: The averaged weights never reach back further than about this share of all updates so far.
+LONGEST_AVERAGE = 0.1
+
 
 @dataclass
 class Loop:
@@ -228,8 +231,17 @@ def update(model: "Agent", gradient_steps: int, batch_size: int) -> float | None
     loss = learner.train(replay, sample, gradient_steps, batch_size, rule)
     model._n_updates += gradient_steps
     if moves_average:
-        learner.update_average(model.weight_averaging, gradient_steps, model._n_updates)
+        _update_average(model, gradient_steps)
     return loss
+
+
+def _update_average(model: "Agent", new_updates: int) -> None:
+    longest_span = LONGEST_AVERAGE * model._n_updates
+    if model.settling is not None and model.settling.has_old_policy:
+        # Weights between the old policy's and the new one's can be far worse than either, so the average starts anew.
+        longest_span = min(longest_span, model.settling.averaged_updates)
+        model.settling.averaged_updates += new_updates
+    model.learner.update_average(model.weight_averaging, new_updates, longest_span)
 
 
 def advance_target(model: "Agent", n_calls: int) -> None:

@@ -27,7 +27,7 @@ from sb3_incremental.zoo.folders import REPLAY_FILE
 from sb3_incremental.zoo.keys import Config
 from sb3_incremental.zoo.trained import SavedAgent
 
-#: Some seeds from 100 to 111 were looked at while growth was being worked on.
+#: Earlier seeds were looked at while growth was being worked on.
 SEEDS = range(112, 122)
 RETRAINED_WITH_MORE_UPDATES = "retrained with extra updates"
 #: Keeps the old agent's episodes apart from those that it meets after growing.

@@ -27,8 +27,6 @@ BURST_MAX_FEATURES = 1024
 # The scalers take in so many transitions before the first update, and again after every so many updates.
 MEASURED_ROWS = 256
 MEASURE_INTERVAL = 64
-# The averaged weights never reach back further than about this share of all updates so far.
-LONGEST_AVERAGE = 0.1
 
 #: Takes a batch size, and gives a batch and its slots in replay.
 Sampler = Callable[[int], tuple[Batch, np.ndarray | None]]
@@ -219,13 +217,18 @@ class Learner:
         _follow(self.target, self.online, tau)
 
     @th.no_grad()
-    def update_average(self, rate: float, new_updates: int, all_updates: int) -> None:
-        """Move the averaged network as if by ``rate`` after each of the last updates, or by more while it is young."""
+    def update_average(self, rate: float, new_updates: int, longest_span: float) -> None:
+        """Move the averaged network as if by ``rate`` after each of the last updates.
+
+        :param longest_span: It moves by more, if it would otherwise reach back further than so many updates.
+        """
         if self.average is None or not new_updates:
             return
-        rate = min(max(rate, 1 / (LONGEST_AVERAGE * all_updates)), 1.0)
+        rate = max(rate, 1 / max(longest_span, 1))
         share = 1 - (1 - rate) ** new_updates
         _follow(self.average, self.online, share)
+        if share == 1 and self._has_scalers:
+            self._copy_scalers_to(self.average)
 
     def must_measure(self, past_updates: int, next_updates: int) -> bool:
         """Whether the scalers are due for a batch before this round of updates."""
@@ -239,10 +242,12 @@ class Learner:
         rewards = th.as_tensor(batch.rewards, device=device)
         discounts = th.as_tensor(batch.discounts, device=device)
         self.online.measure(obs_as_tensor(batch.observations, device), rewards, discounts)
-        followers = self.networks[1:] if with_average else [self.target]
-        for network in followers:
-            for copy, source in zip(network.scalers(), self.online.scalers(), strict=True):
-                th._foreach_copy_(list(copy.buffers()), list(source.buffers()))
+        for network in self.networks[1:] if with_average else [self.target]:
+            self._copy_scalers_to(network)
+
+    def _copy_scalers_to(self, network: Any) -> None:
+        for copy, source in zip(network.scalers(), self.online.scalers(), strict=True):
+            th._foreach_copy_(list(copy.buffers()), list(source.buffers()))
 
     def reopen_scalers(self) -> None:
         """Let the next measurements outweigh all earlier ones, as they should in an env that is quite another."""

@@ -87,6 +87,8 @@ class Settling:
     is_lost: bool = False
     #: The number of new transitions from which the old ones' padding was last worked out.
     padded_at: int = 0
+    #: The updates since the averaged network gave up the old policy.
+    averaged_updates: int = 0
 
     @property
     def _is_all_true(self) -> bool:
