@@ -4,7 +4,7 @@ default:
   n_timesteps: 100000
   preset: steady
 
-# On these two, the preset does better than the RL Zoo's entries in half their steps.
+# These two entries are those of incremental_dqn.yml.
 CartPole-v1: {n_timesteps: 25000, preset: steady}
 MountainCar-v0: {n_timesteps: 60000, preset: steady}
 

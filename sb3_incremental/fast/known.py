@@ -61,12 +61,17 @@ RESHAPES = frozenset({"as_strided_", "squeeze_", "t_", "transpose_", "unsqueeze_
 
 def can_record(device: th.device) -> bool:
     """Whether this release of torch can make recordings on this device."""
+    return device.type in ("cpu", "cuda") and _has_private_api()
+
+
+@cache
+def _has_private_api() -> bool:
     try:
         for name in PRIVATE_API:
             pkgutil.resolve_name(name)
     except (ImportError, AttributeError):
         return False
-    return device.type in ("cpu", "cuda")
+    return True
 
 
 def in_special_mode() -> bool:
