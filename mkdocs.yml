@@ -31,7 +31,8 @@ plugins:
         python:
           options:
             docstring_style: sphinx
-            docstring_options: {warn_unknown_params: false}
+            docstring_options: {warn_unknown_params: false, warnings: false}
+            docstring_section_style: list
             show_root_heading: true
             show_root_full_path: false
             show_source: false
