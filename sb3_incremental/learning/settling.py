@@ -30,6 +30,12 @@ FIRST_OLD_SHARE = 0.5
 #: Old transitions that stay for longer get at most this share of a batch, so that they cannot drown the new ones.
 LASTING_OLD_SHARE = 0.25
 HIGHEST_TRY_CHANCE = 0.5
+#: The averaged network keeps the old policy for this share of the time scale.
+HELD_SHARE = 0.25
+#: Tries hide some of the new policy's own mistakes, which it can only correct once they have ended.
+HELD_SHARE_WITH_TRIES = 0.6
+#: With many inputs it keeps it for longer, which is this share of the steps that those need.
+HELD_SHARE_OF_FADING = 0.1
 #: Extra updates stop short of sampling more transitions than this for each one collected.
 MOST_SAMPLES_PER_STEP = 256
 #: An agent is lost after going without a reward for this many of its former episodes, and at least so many steps.
@@ -136,9 +142,8 @@ class Settling:
     @property
     def holds_average(self) -> bool:
         """Values move fast and unevenly at first, which upsets their order. Until then, the old policy predicts."""
-        # Tries hide some of the new policy's own mistakes, which it can only correct once they have ended.
-        for_values = (0.6 if self.new_actions else 0.25) * self.length
-        for_inputs = min(FADING_STEPS_PER_INPUT * self.n_inputs, self.slow_fading) / 10
+        for_values = (HELD_SHARE_WITH_TRIES if self.new_actions else HELD_SHARE) * self.length
+        for_inputs = min(FADING_STEPS_PER_INPUT * self.n_inputs, self.slow_fading) * HELD_SHARE_OF_FADING
         return self.has_old_policy and self.steps < max(for_values, for_inputs)
 
     def rounds(self, most: int, samples_per_step: float) -> int:
