@@ -117,6 +117,17 @@ def test_meta_policy_moves_epsilon_to_the_bound_that_its_labels_ask_for(threshol
     assert model.exploration_rate == pytest.approx(epsilon, abs=0.01)
 
 
+@pytest.mark.parametrize("n_envs", [1, 3])
+def test_sparing_the_meta_policy_changes_no_action(n_envs):
+    options = dict(exploration_fraction=0.3, max_epsilon=0.5)
+    sparing, asking = (small(DAEDQN, make_vec_env(Noise, n_envs), **options) for _ in range(2))
+    asking.exploration.epsilon = lambda situation: DAE.epsilon(asking.exploration, situation)
+    for model in (sparing, asking):
+        model.set_random_seed(0)
+        model.learn(300)
+    assert sparing.env.get_attr("taken") == asking.env.get_attr("taken")
+
+
 def with_fixed_output(network, biases):
     with th.no_grad():
         network[-1].weight.zero_()

@@ -112,13 +112,7 @@ class Exploration:
         self.setting = setting
 
     def act(self, situation: Situation) -> np.ndarray:
-        epsilon = self.epsilon(situation)
-        if isinstance(epsilon, np.ndarray):
-            self.mean_epsilon = sum(epsilon.tolist()) / self.n_envs
-        else:
-            self.mean_epsilon = epsilon
-        coins = np.random.random(self.n_envs) if self.draws_as_sb3 else self.rng.random(self.n_envs)
-        self.explored = coins < epsilon
+        self.explored = self._flip_coins(situation)
         n_exploring = np.count_nonzero(self.explored)
         actions = self.exploratory_actions(situation) if n_exploring else self.greedy_actions(situation)
         if 0 < n_exploring < self.n_envs:
@@ -134,6 +128,20 @@ class Exploration:
                 self.rng,
             )
         return actions
+
+    def _flip_coins(self, situation: Situation) -> np.ndarray:
+        """Which envs explore."""
+        epsilon = self._noted_epsilon(situation)
+        coins = np.random.random(self.n_envs) if self.draws_as_sb3 else self.rng.random(self.n_envs)
+        return coins < epsilon
+
+    def _noted_epsilon(self, situation: Situation) -> float | np.ndarray:
+        epsilon = self.epsilon(situation)
+        if isinstance(epsilon, np.ndarray):
+            self.mean_epsilon = sum(epsilon.tolist()) / self.n_envs
+        else:
+            self.mean_epsilon = epsilon
+        return epsilon
 
     def epsilon(self, situation: Situation) -> float | np.ndarray:
         return situation.scheduled_epsilon if self.follows_schedule else 0.0

@@ -71,8 +71,23 @@ class MetaPolicy(PartOfDAE, name="meta_policy"):
         self.typical_target = 0.0
         self._forget_metrics()
 
+    def _flip_coins(self, situation: Situation) -> np.ndarray:
+        """Ψ is asked only if a coin falls between ε's bounds. Otherwise the ε that is logged stays as it was."""
+        least = self._least_epsilon(situation)
+        has_fitting_epsilon = least <= self.mean_epsilon <= self.max_epsilon
+        keeps_bounds = getattr(self.epsilon, "__func__", None) is MetaPolicy.epsilon
+        if self.paper_rule or not (has_fitting_epsilon and keeps_bounds):
+            return super()._flip_coins(situation)
+        coins = self.rng.random(self.n_envs)
+        if any(least <= coin < self.max_epsilon for coin in coins.tolist()):
+            return coins < self._noted_epsilon(situation)
+        return coins < least
+
+    def _least_epsilon(self, situation: Situation) -> float:
+        return float(situation.scheduled_epsilon if self.min_epsilon is None else self.min_epsilon)
+
     def epsilon(self, situation: Situation) -> float | np.ndarray:
-        least = float(situation.scheduled_epsilon if self.min_epsilon is None else self.min_epsilon)
+        least = self._least_epsilon(situation)
         if least >= self.max_epsilon:
             return least
         if self.paper_rule:
