@@ -1,10 +1,9 @@
 """The wall time of the commands that take a trained agent to its next release, for a small and a large model."""
 
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
+
+from timing import time_command
 
 #: The flags that train each model, and those that name its env's next release.
 MODELS = {
@@ -18,15 +17,8 @@ SHORT_TRAINING = ["-n", "200", "--eval-freq", "-1", "-params", "learning_starts:
 ONE_SHORT_RUN = ["-n", "100", "--seeds", "0", "--eval-episodes", "1", "--n-jobs", "1"]
 
 
-def time_command(arguments, folder):
-    start = time.perf_counter()
-    command = [sys.executable, "-m", "sb3_incremental", *arguments]
-    subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
-    return time.perf_counter() - start
-
-
 def measure(name, first_release, next_release, folder):
-    time_command(["train", *first_release, *SHORT_TRAINING, "--save-replay-buffer"], folder)
+    time_command(["sb3_incremental", "train", *first_release, *SHORT_TRAINING, "--save-replay-buffer"], folder)
     (model,) = folder.glob("logs/*/*/*-v?.zip")
     print(f"{name}: a zip of {model.stat().st_size / 1e6:.1f} MB")
     commands = {
@@ -37,7 +29,8 @@ def measure(name, first_release, next_release, folder):
         "tune": ["tune", "--expand", *next_release, *ONE_SHORT_RUN, "--n-trials", "1"],
     }
     for label, arguments in commands.items():
-        print(f"  {label}: {time_command([*arguments, '-i', model], folder):.1f} s", flush=True)
+        seconds = time_command(["sb3_incremental", *arguments, "-i", model], folder)
+        print(f"  {label}: {seconds:.1f} s", flush=True)
 
 
 if __name__ == "__main__":

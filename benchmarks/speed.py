@@ -5,10 +5,8 @@ Each library runs in its own process, on the same cores and with as many threads
 
 import argparse
 import os
-import subprocess
 import sys
 import tempfile
-import time
 from concurrent.futures import ProcessPoolExecutor
 from importlib.util import find_spec
 from multiprocessing import get_context
@@ -16,7 +14,7 @@ from statistics import median
 
 import gymnasium as gym
 import psutil
-from timing import time_contender, time_env, time_import
+from timing import time_command, time_contender, time_env, time_import
 from workloads import QUICK, WORKLOADS, library_of
 
 COMMAND_LINE = "command-line"
@@ -55,7 +53,7 @@ def compare(name, workers, options):
         if shares_env:
             env_seconds.append(workers["stable_baselines3"].submit(time_env, name).result())
     updates = {timing.updates for rounds in timings.values() for timing in rounds}
-    if len(updates) > 1:
+    if workload.is_equal_work and len(updates) > 1:
         sys.exit(f"{name}: the contenders made different numbers of updates: {updates}")
     for ours, peer in pairs:
         print_row(name, ours, peer, *describe(timings[ours], timings[peer], env_seconds))
@@ -75,11 +73,9 @@ def describe(our_timings, their_timings, env_seconds):
     return rates, speed_ratio(ours, theirs), cap, without_env, firsts
 
 
-def time_command(arguments):
+def time_training(arguments):
     with tempfile.TemporaryDirectory() as folder:
-        start = time.perf_counter()
-        subprocess.run([sys.executable, "-m", *arguments, "-f", folder], check=True, capture_output=True)
-        return time.perf_counter() - start
+        return time_command(arguments, folder)
 
 
 def compare_command_lines(label, env, steps, options):
@@ -88,8 +84,8 @@ def compare_command_lines(label, env, steps, options):
     ours = []
     theirs = []
     for _ in range(options.repeats):
-        ours.append(time_command(["sb3_incremental", "train", "--algo", "incremental_dqn", *flags]))
-        theirs.append(time_command(["rl_zoo3.train", "--algo", "dqn", *flags]))
+        ours.append(time_training(["sb3_incremental", "train", "--algo", "incremental_dqn", *flags]))
+        theirs.append(time_training(["rl_zoo3.train", "--algo", "dqn", *flags]))
     seconds = f"{median(ours):.1f} s / {median(theirs):.1f} s"
     print_row(f"command line, {label}", "sb3-incremental train", "rl_zoo3.train", seconds, speed_ratio(ours, theirs))
 

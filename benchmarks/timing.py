@@ -4,6 +4,8 @@ The libraries are imported inside the functions, so that a worker loads only its
 """
 
 import importlib
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -39,6 +41,13 @@ def time_import(library):
     return time.perf_counter() - start
 
 
+def time_command(arguments, folder):
+    """The seconds of ``python -m`` with these arguments, start-up included."""
+    start = time.perf_counter()
+    subprocess.run([sys.executable, "-m", *arguments], cwd=folder, check=True, stdout=subprocess.DEVNULL)
+    return time.perf_counter() - start
+
+
 def make_env(workload, is_ours):
     """The env, and the name of the policy that suits it."""
     from stable_baselines3.common.env_util import make_atari_env, make_vec_env
@@ -54,7 +63,7 @@ def make_env(workload, is_ours):
 
         return make_atari_vec_env("Boxing", workload.n_envs, seed=0), "CnnPolicy"
     gym.register_envs(importlib.import_module("ale_py"))
-    frames = make_atari_env("BoxingNoFrameskip-v4", workload.n_envs, seed=0)
+    frames = make_atari_env("BoxingNoFrameskip-v4", workload.n_envs if workload.is_equal_work else 1, seed=0)
     return VecFrameStack(frames, 4), "CnnPolicy"
 
 
@@ -78,7 +87,7 @@ def steady_for_sb3(n_envs):
 def agent_and_options(workload, contender):
     if contender in PEERS:
         library, class_name = PEERS[contender]
-        own_options = steady_for_sb3(workload.n_envs) if workload.is_steady else {}
+        own_options = steady_for_sb3(workload.n_envs) if workload.is_steady and workload.is_equal_work else {}
     else:
         library = "sb3_incremental"
         class_name, _, variant = contender.partition(" ")

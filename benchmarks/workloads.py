@@ -41,6 +41,8 @@ class Workload:
     task: str = "learn"
     #: Our agent uses ``preset="steady"``, and the peer gets as much of it as SB3 has arguments for.
     is_steady: bool = False
+    #: If not, the peer keeps one env and its default network and pace, as in the RL Zoo's Atari entry.
+    is_equal_work: bool = True
 
 
 DQN = ("IncrementalDQN", "DQN")
@@ -68,6 +70,7 @@ WORKLOADS = {
     "qrdqn-mlp": Workload([QRDQN], 1600),
     "atari-1-env": Workload([DQN, BFLOAT16, QRDQN, DAE_COST, RAINBOW], 600, env="Boxing"),
     "atari-8-envs": Workload([DQN, BFLOAT16, QRDQN, DAE_COST], 2560, env="Boxing", n_envs=8),
+    "atari-steady": Workload([DQN, DAE], 1920, env="Boxing", n_envs=16, is_steady=True, is_equal_work=False),
     "predict": Workload([DQN, QRDQN], 4000, task="predict"),
     "predict-pixels": Workload([DQN], 1000, env="Boxing", task="predict"),
     "save-and-load": Workload([DQN], 20, task="save"),
