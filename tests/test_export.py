@@ -80,7 +80,8 @@ def discrete_with_starts_and_locked_actions():
 
 
 def steady_on_stacked_channels_last_images():
-    env = VecFrameStack(DummyVecEnv([lambda: Noise(image(1, channels_last=True), 6)]), 2)
+    large_enough_to_be_halved = spaces.Box(0, 255, (65, 70, 1), np.uint8)
+    env = VecFrameStack(DummyVecEnv([lambda: Noise(large_enough_to_be_halved, 6)]), 2)
     return IncrementalRainbow("CnnPolicy", env, preset="steady", buffer_size=50, seed=0)
 
 

@@ -87,6 +87,7 @@ def test_twenty_kills_at_random_moments_end_with_the_same_weights():
     [
         ("mstage_qrdqn", signal.SIGINT, "CartPole-v1", [*GROWING, "frame_stack: 2"], []),
         ("incremental_dqn", signal.SIGTERM, "CartPole-v1", GROWING, ["--vec-env", "subproc"]),
+        ("dae_dqn", signal.SIGINT, "CartPole-v1", [*GROWING, "overlap: true"], ["--vec-env", "subproc"]),
         (
             "dae_dqn",
             signal.SIGTERM,

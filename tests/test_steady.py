@@ -5,7 +5,7 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.torch_layers import FlattenExtractor
-from toys import FAMILIES, Matching, Noise, Watch, assert_same_weights, box, image, samples
+from toys import FAMILIES, Matching, Noise, assert_same_weights, box, samples
 
 from sb3_incremental import DAEDQN, IncrementalDQN, IncrementalQRDQN
 from sb3_incremental.networks.scalers import FeatureScaler, ValueScaler
@@ -156,16 +156,3 @@ def test_a_loaded_model_predicts_the_same_and_refuses_another_network(tmp_path):
 def test_recordings_follow_the_scalers():
     recorded, plain = (steady(IncrementalDQN, Threshold(pay=9.0), fast=fast).learn(200) for fast in (True, False))
     assert_same_weights(recorded, plain, atol=1e-3)
-
-
-@pytest.mark.parametrize("agent", FAMILIES)
-def test_images_get_a_small_normalised_network_that_grows(agent):
-    model = steady(agent, Noise(image(2)), "CnnPolicy", batch_size=4, buffer_size=100)
-    watch = Watch(lambda model: model._n_updates)
-    model.learn(64, watch)
-    convolutions = model.learner.online.features_extractor.cnn
-    assert [layer.num_channels for layer in convolutions[1::3]] == [16, 32, 32]
-    assert watch.seen[-1] == 1
-    frames = samples(image(3))
-    before = model.q_values(frames[:, :2])
-    np.testing.assert_allclose(model.expand(Noise(image(3), 4)).q_values(frames)[:, :3], before, atol=1e-4)

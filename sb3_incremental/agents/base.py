@@ -258,6 +258,7 @@ class IncrementalAgent(AgentOptions, OffPolicyAlgorithm):
             raise
         finally:
             self._loop.callback = None
+            self._loop.owes_updates = False
         if not self.exploration.predicts_with_training_epsilon and self._actor.epsilon is not None:
             self.exploration_rate = self._actor.epsilon
         self._log_loss(self.learner.unread_loss())

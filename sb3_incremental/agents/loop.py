@@ -10,6 +10,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.type_aliases import RolloutReturn, TrainFreq, TrainFrequencyUnit
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from sb3_incremental.acting.step import Step, check_observations
 from sb3_incremental.agents import building, steady
@@ -42,6 +43,8 @@ class Loop:
     callback: BaseCallback | None = None
     #: The step that callbacks are being shown, which is not yet stored, and the buffer that it is for.
     open_step: tuple[Step, ReplayBuffer] | None = None
+    #: Whether the updates of the round under way are still to be made.
+    owes_updates: bool = False
 
     def to_json(self) -> dict[str, int]:
         return {"schedule_start": self.schedule_start, "schedule_steps": self.schedule_steps}
@@ -49,6 +52,7 @@ class Loop:
     def run(self, model: "Agent", total_timesteps: int, callback: BaseCallback, log_interval: int | None) -> None:
         while model.num_timesteps < total_timesteps:
             assert model.env is not None and model.replay_buffer is not None and isinstance(model.train_freq, TrainFreq)
+            self.owes_updates = True
             rollout = model.collect_rollouts(
                 model.env,
                 callback=callback,
@@ -60,9 +64,13 @@ class Loop:
             )
             if not rollout.continue_training:
                 break
-            gradient_steps = model.gradient_steps if model.gradient_steps >= 0 else rollout.episode_timesteps
-            if gradient_steps > 0 and _is_warm(model):
-                _train_rounds(model, gradient_steps, rollout.episode_timesteps)
+            self._pay_updates(model, rollout.episode_timesteps)
+
+    def _pay_updates(self, model: "Agent", n_collected: int) -> None:
+        gradient_steps = model.gradient_steps if model.gradient_steps >= 0 else n_collected
+        if self.owes_updates and gradient_steps > 0 and _is_warm(model):
+            _train_rounds(model, gradient_steps, n_collected)
+        self.owes_updates = False
 
     # Env steps
 
@@ -95,9 +103,13 @@ class Loop:
                 env = model.env  # type: ignore[assignment]
                 replay_buffer = model.replay_buffer  # type: ignore[assignment]
             actions, buffer_actions = model._sample_action(learning_starts, action_noise, env.num_envs)
-            new_obs, rewards, dones, infos = env.step(actions)
-            model.num_timesteps += env.num_envs
             num_collected_steps += 1
+            if model.overlap and counts_steps and num_collected_steps == train_freq.frequency:
+                results = self._step_during_updates(model, env, actions, num_collected_steps * env.num_envs)
+            else:
+                results = env.step(actions)
+            new_obs, rewards, dones, infos = results
+            model.num_timesteps += env.num_envs
             step = Step(buffer_actions, new_obs, rewards, dones, infos)
             self.open_step = step, replay_buffer
             callback.update_locals(locals() | {"self": model})
@@ -110,6 +122,19 @@ class Loop:
                 model.dump_logs()
         callback.on_rollout_end()
         return RolloutReturn(num_collected_steps * env.num_envs, num_collected_episodes, True)
+
+    def _step_during_updates(
+        self, model: "Agent", env: VecEnv, actions: np.ndarray, n_collected: int
+    ) -> VecEnvStepReturn:
+        """Nothing is under way once this returns, so callbacks and checkpoints see what they would without it."""
+        env.step_async(actions)
+        try:
+            self._pay_updates(model, n_collected)
+        except Exception:
+            # Workers would answer the next reset with this step's results.
+            env.step_wait()
+            raise
+        return env.step_wait()
 
     def finish_step(self, model: "Agent") -> None:
         """Store the open step and show it to the strategy. Growing or saving inside a callback calls this early."""

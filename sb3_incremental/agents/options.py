@@ -50,6 +50,7 @@ FLAGS = (
     "prioritized_replay",
     "noisy",
     "categorical",
+    "overlap",
     "fast",
     "cuda_graphs",
     "bfloat16",
@@ -108,6 +109,8 @@ class AgentOptions:
     :param settling_steps: Over how many steps they fade. By default this suits the agent's experience.
     :param settling_updates: How many times the usual updates the agent makes just after a growth.
     :param first_stage: The stage of a staged env to start in, as retraining from scratch does.
+    :param overlap: Make each round's updates while the envs take its last step, which those updates then cannot see.
+        That saves time if the envs run in threads or processes of their own.
     :param fast: Record PyTorch's calls and repeat them, and fuse Adam. False runs plain PyTorch, for debugging.
     :param cuda_graphs: Do that on a GPU too. Off by default, because it has not yet been run on one.
     :param bfloat16: Run the features extractor in bfloat16 during updates. Weights, the head and acting stay float32.
@@ -157,6 +160,7 @@ class AgentOptions:
     settling_steps: int | None = None
     settling_updates: int = 8
     first_stage: int = 0
+    overlap: bool = False
     fast: bool = True
     cuda_graphs: bool = False
     bfloat16: bool = False

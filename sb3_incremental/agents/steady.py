@@ -7,7 +7,7 @@ from sb3_contrib.qrdqn import policies as quantile_policies
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.dqn import policies as dqn_policies
 
-from sb3_incremental.networks.extractors import ConvTrunk
+from sb3_incremental.networks.pooled_cnn import PooledCNN
 
 PRESETS = ("steady",)
 
@@ -36,20 +36,16 @@ FOR_VECTORS: dict[str, Any] = {
     "policy_kwargs": {"net_arch": [128, 128]},
 }
 FOR_IMAGES: dict[str, Any] = FOR_VECTORS | {
-    "learning_rate": 5e-4,
     "buffer_size": 100_000,
     "learning_starts": 2000,
+    "gamma": 0.97,
     "n_steps": 5,
-    "target_update_interval": 2000,
-    "exploration_fraction": 0.1,
+    "target_update_interval": 512,
     "exploration_final_eps": 0.01,
     "double_q": False,
     "dueling": True,
-    "policy_kwargs": {
-        "net_arch": [256],
-        "features_extractor_class": ConvTrunk,
-        "features_extractor_kwargs": {"architecture": "small"},
-    },
+    "overlap": True,
+    "policy_kwargs": {"net_arch": [256], "features_extractor_class": PooledCNN},
 }
 
 
@@ -59,7 +55,6 @@ def steady_arguments(policy_class: type[BasePolicy], n_envs: int, given: Mapping
     own_kwargs = given.get("policy_kwargs") or {}
     policy_kwargs = dict(preset["policy_kwargs"])
     if "features_extractor_class" in own_kwargs:
-        policy_kwargs.pop("features_extractor_kwargs", None)
         # A user's extractor may rely on raw values, such as a column that says which rows are present.
         is_known = own_kwargs["features_extractor_class"].__module__.startswith(KNOWN_PACKAGES)
         preset = preset | {"scale_observations": is_known}

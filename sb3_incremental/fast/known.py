@@ -103,6 +103,8 @@ def is_known_module(module: nn.Module) -> bool:
 
 def is_known_operation(operation: "th._ops.OpOverload", args: Sequence[Any]) -> bool:
     name = operation.overloadpacket.__name__
+    if operation.namespace == "sb3_incremental":
+        return True
     if operation.namespace != "aten" or th.Tag.data_dependent_output in operation.tags:
         return False
     if th.Tag.inplace_view in operation.tags:

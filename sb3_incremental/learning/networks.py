@@ -18,7 +18,8 @@ from torch import nn
 from sb3_incremental.growth.view import View
 from sb3_incremental.networks.heads import Layers, make_head
 from sb3_incremental.networks.noisy import draw_noise
-from sb3_incremental.networks.scalers import ValueScaler, make_feature_scalers
+from sb3_incremental.networks.pooled_cnn import PooledCNN
+from sb3_incremental.networks.scalers import BACKGROUND_IMAGES, ValueScaler, make_feature_scalers
 from sb3_incremental.spaces import entries, from_entries
 
 # Convolutions train faster channels-last, but an extractor from elsewhere may call view() on its activations.
@@ -69,27 +70,38 @@ class ViewingNetwork(BasePolicy):
     def extract_features(
         self, obs: PyTorchObs, features_extractor: BaseFeaturesExtractor, bfloat16: bool = False
     ) -> th.Tensor:
-        parts = entries(self.view(obs))
-        seen = entries(self.observation_space)
-        prepared = {key: self._preprocess(parts[key], space, bfloat16) for key, space in seen.items()}
-        for scaler in self.feature_scalers:
-            prepared[scaler.key] = scaler(prepared[scaler.key])
-        inputs = from_entries(prepared)
+        seen = self.view(obs)
+        if isinstance(features_extractor, PooledCNN) and not self.feature_scalers:
+            seen = features_extractor.shrink(seen)
+        inputs = self._prepare(seen, bfloat16)
         if not bfloat16:
             return features_extractor(inputs)
         with th.autocast(self.device.type, th.bfloat16, cache_enabled=False):
             return features_extractor(inputs).float()
 
+    def _prepare(self, seen: PyTorchObs, bfloat16: bool = False) -> Any:
+        """What the features extractor is given for these parts of some observations."""
+        parts = entries(seen)
+        parts_spaces = entries(self.observation_space)
+        prepared = {key: self._preprocess(parts[key], space, bfloat16) for key, space in parts_spaces.items()}
+        for scaler in self.feature_scalers:
+            prepared[scaler.key] = scaler(prepared[scaler.key])
+        return from_entries(prepared)
+
     def measure(self, obs: PyTorchObs, rewards: th.Tensor, discounts: th.Tensor) -> None:
         """Show a batch of transitions to the scalers."""
-        parts = entries(self.view(obs))
+        seen = self.view(obs)
         for scaler in self.feature_scalers:
-            scaler.measure(parts[scaler.key])
+            scaler.measure(entries(seen)[scaler.key])
+        if isinstance(self.features_extractor, PooledCNN):
+            self.features_extractor.background.measure(self._prepare(seen[:BACKGROUND_IMAGES]))
         if self.value_scaler is not None:
             self.value_scaler.measure(rewards, discounts)
 
     def scalers(self) -> list[nn.Module]:
         scalers = list(self.feature_scalers)
+        if isinstance(self.features_extractor, PooledCNN):
+            scalers.append(self.features_extractor.background)
         if self.value_scaler is not None:
             scalers.append(self.value_scaler)
         return scalers

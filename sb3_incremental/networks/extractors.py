@@ -12,15 +12,13 @@ from sb3_incremental.spaces import WHOLE, has_channels
 ARCHITECTURES = {
     "nature": [(32, 8, 4), (64, 4, 2), (64, 3, 1)],
     "data-efficient": [(32, 5, 5), (64, 5, 5)],
-    "small": [(16, 8, 4), (32, 4, 2), (32, 3, 1)],
 }
 
 
 class ConvTrunk(BaseFeaturesExtractor):
     """Convolutions only. Unlike ``NatureCNN``, it leaves the dense layer to the noisy, dueling head.
 
-    :param architecture: ``"nature"`` (Mnih et al., 2015), ``"data-efficient"`` (van Hasselt et al., 2019), or
-        ``"small"``, which has half of nature's channels and normalises each layer.
+    :param architecture: ``"nature"`` (Mnih et al., 2015) or ``"data-efficient"`` (van Hasselt et al., 2019).
     """
 
     def __init__(self, observation_space: spaces.Box, architecture: str = "nature") -> None:
@@ -32,8 +30,6 @@ class ConvTrunk(BaseFeaturesExtractor):
         layers: list[nn.Module] = []
         for out_channels, kernel, stride in ARCHITECTURES[architecture]:
             layers.append(nn.Conv2d(channels, out_channels, kernel, stride))
-            if architecture == "small":
-                layers.append(nn.GroupNorm(1, out_channels))
             layers.append(nn.ReLU())
             channels = out_channels
             height = (height - kernel) // stride + 1

@@ -20,6 +20,8 @@ LARGEST_INPUT = 10.0
 TYPICAL_OUTPUT = 12.0
 # Without discounting or terminations, returns are taken to last this many transitions.
 LONGEST_HORIZON = 1000
+# A median is slow, and so few images already show what lies behind the things that move.
+BACKGROUND_IMAGES = 15
 
 
 class FeatureScaler(nn.Module):
@@ -80,6 +82,24 @@ def make_feature_scalers(observation_space: spaces.Space) -> nn.ModuleList:
         if isinstance(space, spaces.Box) and not is_image_space(space) and key != MASK_KEY:
             scalers.append(FeatureScaler(key, math.prod(space.shape)))
     return scalers
+
+
+class Background(nn.Module):
+    """What each pixel of an image usually shows."""
+
+    count: th.Tensor
+    image: th.Tensor
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.register_buffer("count", th.zeros(shape))
+        self.register_buffer("image", th.zeros(shape))
+
+    @th.no_grad()
+    def measure(self, images: th.Tensor) -> None:
+        """Take in the median of a few images. A mean would hold the ghosts of all that moves."""
+        self.count += 1
+        self.image.lerp_(images.median(dim=0).values, 1 / self.count)
 
 
 class ValueScaler(nn.Module):

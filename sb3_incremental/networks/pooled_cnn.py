@@ -1,0 +1,75 @@
+"""The steady preset's features extractor for images, which is made to learn from few steps on a CPU."""
+
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from torch import nn
+from torch.nn import functional as F
+
+from sb3_incremental.networks.halving import halve
+from sb3_incremental.networks.scalers import Background
+from sb3_incremental.spaces import WHOLE, has_channels
+
+#: An image is halved for as long as its shorter side has at least so many pixels.
+HALVED_FROM = 64
+SMALLEST_SIDE = 16
+N_PARTS = 16
+N_PATTERNS = 64
+#: What differs from the background is small and faint, and would vanish beside the first layer's biases.
+CONTRAST = 10.0
+
+
+class PooledCNN(BaseFeaturesExtractor):
+    """Looks at what differs from the usual background of a shrunken image.
+
+    One convolution finds small parts, and a second finds patterns of those. The features say how strongly each
+    part shows in each row and in each column, and how strongly each pattern shows anywhere.
+    """
+
+    def __init__(self, observation_space: spaces.Box) -> None:
+        if not has_channels(observation_space):
+            raise ValueError(f"CnnPolicy needs images, not {observation_space}. Use MlpPolicy.")
+        channels, height, width = observation_space.shape
+        if min(height, width) < SMALLEST_SIDE:
+            raise ValueError(f"Images of shape {observation_space.shape} are too small for this CNN. Use MlpPolicy.")
+        find_parts = nn.Conv2d(channels, N_PARTS, kernel_size=6, stride=2)
+        with th.no_grad():
+            _, _, n_rows, n_columns = find_parts(self.shrink(th.zeros(1, channels, height, width))).shape
+        super().__init__(observation_space, N_PARTS * (n_rows + n_columns) + N_PATTERNS)
+        self.find_parts = find_parts
+        self.read_places = nn.Sequential(nn.GroupNorm(1, N_PARTS), nn.ReLU())
+        self.find_patterns = nn.Sequential(
+            nn.MaxPool2d(2),
+            nn.GroupNorm(1, N_PARTS),
+            nn.ReLU(),
+            nn.Conv2d(N_PARTS, N_PATTERNS, kernel_size=3),
+            nn.GroupNorm(1, N_PATTERNS),
+            nn.ReLU(),
+        )
+        self.background = Background(observation_space.shape)
+
+    def input_layers(self) -> dict[str, nn.Module]:
+        return {WHOLE: self.find_parts}
+
+    @staticmethod
+    def shrink(images: th.Tensor) -> th.Tensor:
+        """Our networks call this ahead of ``forward``, since bytes shrink far quicker than floats do."""
+        while min(images.shape[2:]) >= HALVED_FROM:
+            images = halve(images)
+        return images
+
+    def forward(self, observations: th.Tensor) -> th.Tensor:
+        background = self.shrink(self.background.image[None]).contiguous(memory_format=th.channels_last)
+        parts = self.find_parts((self.shrink(observations) - background) * CONTRAST)
+        _, _, n_rows, n_columns = parts.shape
+        in_rows = F.max_pool2d(parts, (1, n_columns))
+        in_columns = F.max_pool2d(parts, (n_rows, 1))
+        places = self.read_places(th.cat([in_rows, in_columns.transpose(2, 3)], dim=2))
+        patterns = self.find_patterns(parts)
+        anywhere = F.max_pool2d(patterns, patterns.shape[2:])
+        return th.cat([_flat(places), _flat(anywhere)], dim=1)
+
+
+def _flat(maps: th.Tensor) -> th.Tensor:
+    """With the channels last, so that gradients come back in the layout in which pooling is quick."""
+    return maps.permute(0, 2, 3, 1).flatten(1)
