@@ -92,6 +92,22 @@ def test_the_network_gains_channels_actions_and_units(agent, side):
     assert model.learner.target.features_extractor.background.image[1].mean() == pytest.approx(0.5, abs=0.05)
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+def test_a_channel_that_never_changes_retires_and_moves_no_value(dtype):
+    picture = np.random.default_rng(0).integers(256, size=(20, 20))
+
+    def with_picture(images):
+        images[..., 1, :, :] = picture
+        return images
+
+    old_env = gym.wrappers.TransformObservation(Noise(spaces.Box(0, 255, (3, 20, 20), dtype)), with_picture, None)
+    model = steady(IncrementalDQN, old_env, batch_size=16).learn(96)
+    pictures = with_picture(samples(old_env.observation_space, 4))
+    before = model.q_values(pictures)
+    model.expand(Noise(spaces.Box(0, 255, (2, 20, 20), dtype)), observation_map=[0, None, 1])
+    np.testing.assert_allclose(model.q_values(pictures[:, [0, 2]]), before, atol=1e-4)
+
+
 def test_floats_in_any_units_are_images_too():
     space = spaces.Box(1000, 2000, (1, 64, 64), np.float32)
     model = steady(IncrementalDQN, Noise(space)).learn(64)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from torch import nn
 
 from sb3_incremental.growth.change import Growth, GrowthError, SpaceChange
 from sb3_incremental.growth.placement import Placement
-from sb3_incremental.growth.surgery import Surgery, column_axis
+from sb3_incremental.growth.surgery import CONVOLUTIONS, Surgery, column_axis
 from sb3_incremental.growth.view import View
 from sb3_incremental.spaces import Observation, entries, from_entries, resting_value, shape_of
 
@@ -70,7 +71,11 @@ class Trial:
         """
         rng = np.random.default_rng(0)
         probes = self.probes(rng)
-        before = self._fold(probes)
+        with ExitStack() as hooks:
+            for fold in self.surgery.folds:
+                if isinstance(fold.old_layer, CONVOLUTIONS):
+                    hooks.enter_context(fold.old_layer.register_forward_pre_hook(partial(_levelled, fold.retired)))
+            before = self._fold(probes)
         is_finite = before.isfinite()
         allowed = TOLERANCE * max(scale, 1.0, float(before.where(is_finite, 0.0).abs().max()))
         after = self.new(self.carried(from_entries(probes), self._new_features(rng)))
@@ -163,6 +168,13 @@ class Trial:
             if given[fold.old_layer]:
                 fold.set_means(th.stack(given[fold.old_layer]).mean(dim=0))
         return outputs
+
+
+def _levelled(retired: th.Tensor, layer: nn.Module, arguments: tuple[th.Tensor, ...]) -> tuple[th.Tensor, ...]:
+    """Take out of retired channels what all probes share. Centring each pixel leaves a picture that no bias matches."""
+    images = arguments[0].clone()
+    images[:, retired] -= images[:, retired].mean(dim=0)
+    return images, *arguments[1:]
 
 
 def _arbitrary(space: spaces.Space, rng: np.random.Generator) -> np.ndarray:
