@@ -195,7 +195,7 @@ def test_a_file_carries_names_and_layout(exported, suffix):
         {"name": "action_mask", "shape": [6], "dtype": "bool"},
     ]
     assert (discrete["action_start"], discrete["locked_actions"]) == (10, [11, 13])
-    assert stacked["inputs"] == [{"name": "observation", "shape": [36, 36, 2], "dtype": "uint8"}]
+    assert stacked["inputs"] == [{"name": "observation", "shape": [65, 70, 2], "dtype": "uint8"}]
     assert (stacked["frame_stack"], stacked["stack_axes"]) == (2, {"observation": 2})
 
 

@@ -107,7 +107,7 @@ class AgentOptions:
         ``"auto"`` also keeps them if they prove true, and ``"drop"`` forgets them at once. ``"keep"`` is the papers'
         rule: they stay as they are, and the agent neither tries new actions on purpose nor makes extra updates.
     :param settling_steps: Over how many steps they fade. By default this suits the agent's experience.
-    :param settling_updates: How many times the usual updates the agent makes just after a growth.
+    :param settling_updates: At most how many times the usual updates the agent makes just after a growth.
     :param first_stage: The stage of a staged env to start in, as retraining from scratch does.
     :param overlap: Make each round's updates while the envs take its last step, which those updates then cannot see.
         That saves time if the envs run in threads or processes of their own.
@@ -158,7 +158,7 @@ class AgentOptions:
     new_weights: str = "safe"
     old_replay: str = "auto"
     settling_steps: int | None = None
-    settling_updates: int = 8
+    settling_updates: int = 16
     first_stage: int = 0
     overlap: bool = False
     fast: bool = True

@@ -144,7 +144,7 @@ def _draw_for_growth(draws: _Draws, config: Config) -> None:
     draws.choice("old_replay", OLD_REPLAY)
     # With the papers' rule, the agent does not settle.
     if (config | draws.changes).get("old_replay") != "keep":
-        draws.count("settling_updates", 1, 8)
+        draws.count("settling_updates", 1, 16)
         draws.count("settling_steps", 250, 20_000)
 
 
