@@ -39,6 +39,20 @@ def test_the_protocol_keeps_the_papers_rules():
     assert config["exploration"] == {"paper_rule": True, "learning_rate": 1e-3}
 
 
+def test_the_steady_settings_keep_the_presets_values_where_they_fit():
+    names = "buffer_size", "learning_starts", "target_update_interval"
+    assert [hyperparameters("dae_dqn", "steady", 500_000)[name] for name in names] == [100_000, 2000, 512]
+    assert [hyperparameters("dae_dqn", "steady", 1000)[name] for name in names] == [1000, 50, 20]
+
+
+def test_the_preset_on_images_end_to_end(scratch):
+    flags = "--envs", "PongNoFrameskip-v4", "--seeds", 0, "--budget", 32, "--eval-episodes", 1, "--n-jobs", 1
+    run("benchmark", "steady-images", *flags)
+    (record,) = read_records(Path("logs/benchmark/steady-images/runs.jsonl"))
+    assert record["result"]["at_steps"] == [16, 32]
+    assert np.max(record["result"]["scores"]) <= -18
+
+
 def test_the_atari_protocol_end_to_end(scratch):
     flags = (
         "--games",

@@ -16,5 +16,6 @@ ExpandingWorld-v0:
   advantage_learning: 0.5
   exploration_initial_eps: 0.1
   exploration_final_eps: 0.1
-  exploration: {max_repeat: 4}
+  # On the paper's own env, its rule passes the last stages sooner than the default one does.
+  exploration: {paper_rule: true, learning_rate: 1.0e-3, max_repeat: 4}
   expand_on_success: {eval_freq: 2000, epsilon: 0.01}

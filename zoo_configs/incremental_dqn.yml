@@ -8,6 +8,15 @@ default:
 CartPole-v1: {n_timesteps: 25000, preset: steady}
 MountainCar-v0: {n_timesteps: 60000, preset: steady}
 
+# The preset wins this game in minutes, where the RL Zoo's entry trains for 10M steps.
+PongNoFrameskip-v4:
+  n_timesteps: 400000
+  preset: steady
+  policy: CnnPolicy
+  env_wrapper: [stable_baselines3.common.atari_wrappers.AtariWrapper]
+  frame_stack: 4
+  n_envs: 16
+
 # The learner of dae_dqn.yml.
 ExpandingWorld-v0:
   n_timesteps: 200000

@@ -1,9 +1,10 @@
-"""The shipped dae_dqn config on Expanding World, with each of its parts taken out in turn."""
+"""The shipped dae_dqn config on Expanding World under the paper's rule for growth, less each part in turn."""
 
 from argparse import ArgumentParser, Namespace
 
 from sb3_incremental.experiments import expanding_world, stage_report
 from sb3_incremental.experiments.flags import add_budget, add_selection
+from sb3_incremental.experiments.paper_rules import PAPER_GROWTH
 from sb3_incremental.experiments.report import Report, first_seeds, run_all
 from sb3_incremental.zoo.config import load_hyperparameters
 from sb3_incremental.zoo.keys import Config
@@ -39,7 +40,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def measure(options: Namespace) -> Report:
-    shipped = shipped_config() | {"n_timesteps": options.budget}
+    shipped = shipped_config() | PAPER_GROWTH | {"n_timesteps": options.budget}
     jobs = []
     for method in options.methods:
         config = with_changes(shipped, VARIANTS[method])

@@ -1,19 +1,16 @@
 """One run of the DAE paper's Incremental Atari protocol."""
 
-import time
-
-from stable_baselines3.common.callbacks import BaseCallback
-
-from sb3_incremental.callbacks import evaluate
+from sb3_incremental.agents.steady import FOR_IMAGES
 from sb3_incremental.envs.atari import N_LATER_GROUPS
 from sb3_incremental.envs.atari_vector import FRAME_STACK
+from sb3_incremental.experiments.atari_evaluations import learn_and_evaluate
 from sb3_incremental.experiments.paper_rules import PAPER_DAE, PAPER_GROWTH, PAPER_VALUE_RANGE
 from sb3_incremental.jobs import Job
 from sb3_incremental.zoo.algorithms import ALGORITHMS, algorithm_name, family_of
 from sb3_incremental.zoo.checks import checked
 from sb3_incremental.zoo.config import find_entry, shipped_files
 from sb3_incremental.zoo.keys import Config
-from sb3_incremental.zoo.run import Run, build_run
+from sb3_incremental.zoo.run import build_run
 
 ENV = "IncrementalAtari-v0"
 PAPER_STEPS = 50_000_000
@@ -35,12 +32,18 @@ GAMES = (
     "Seaquest",
 )
 ALL_ACTIONS = ":all"
-METHODS = (f"incremental_rainbow{ALL_ACTIONS}", "incremental_rainbow", "dae_rainbow")
-SETTINGS = {"standard": "atari", "data-efficient": "atari-data-efficient"}
-EVALUATION_EPSILON = 0.001
-EVALUATION_SEED_SHIFT = 1_000_000
+#: The entries of the shipped YAML files for each choice of settings, apart from the preset.
+ENTRIES = {"standard": "atari", "data-efficient": "atari-data-efficient"}
+SETTINGS = (*ENTRIES, "steady")
+STEADY: Config = {"preset": "steady", "policy": "CnnPolicy", "frame_stack": FRAME_STACK, "n_envs": 16}
 # In a small budget, these take at most this share of the steps.
 LARGEST_SHARES = {"buffer_size": 1.0, "learning_starts": 0.05, "target_update_interval": 0.02}
+
+
+def default_methods(settings: str) -> list[str]:
+    """The paper's three. They have its learner, Rainbow, unless the point of the settings is to be quick."""
+    family = "dqn" if settings == "steady" else "rainbow"
+    return [f"incremental_{family}{ALL_ACTIONS}", f"incremental_{family}", f"dae_{family}"]
 
 
 def growth_steps(steps: int) -> list[int]:
@@ -57,7 +60,10 @@ def algo_of(method: str) -> str:
 def hyperparameters(method: str, settings: str, steps: int) -> Config:
     """The shipped Atari settings of a method's agent, with the paper's rules, fitted into a budget."""
     algo = algo_of(method)
-    config = checked(algo, find_entry(shipped_files(algo), [SETTINGS[settings]]))
+    if settings == "steady":
+        config = STEADY | {name: FOR_IMAGES[name] for name in LARGEST_SHARES}
+    else:
+        config = checked(algo, find_entry(shipped_files(algo), [ENTRIES[settings]]))
     # The env does its own preprocessing.
     config.pop("env_wrapper", None)
     config.update(n_timesteps=steps, frame_stack=FRAME_STACK)
@@ -76,40 +82,12 @@ def hyperparameters(method: str, settings: str, steps: int) -> Config:
     return config
 
 
-class _Evaluations(BaseCallback):
-    """Plays ``n_games`` whole games side by side at each of ``steps``."""
-
-    def __init__(self, run: Run, steps: list[int], n_games: int) -> None:
-        super().__init__()
-        self._env = run.evaluation_env(n_games)
-        self._env.seed(run.envs.seed + EVALUATION_SEED_SHIFT)
-        self._due = list(steps)
-        self._n_games = n_games
-        self.scores: list[list[float]] = []
-        self.seconds = 0.0
-
-    def _on_step(self) -> bool:
-        while self._due and self.num_timesteps >= self._due[0]:
-            del self._due[0]
-            start = time.perf_counter()
-            episodes = evaluate(self.model, self._env, self._n_games, EVALUATION_EPSILON)
-            self.scores.append(episodes.returns)
-            self.seconds += time.perf_counter() - start
-        return True
-
-
 def run(
     game: str, method: str, seed: int, steps: int, settings: str, evaluations: int, eval_games: int, device: str
 ) -> Job:
     """Train, and return the raw score of each whole game of each evaluation. The seed also draws the action groups."""
     config = hyperparameters(method, settings, steps)
     config["env_kwargs"] = {"game": game, "group_seed": seed}
-    at_steps = [steps * number // evaluations for number in range(1, evaluations + 1)]
     with build_run(algo_of(method), ENV, config, seed, device=device) as training:
-        tests = _Evaluations(training, at_steps, eval_games)
-        start = time.perf_counter()
-        # An evaluation on a step of growth comes first, and so measures the stage that has just ended.
-        training.learn([tests])
-        seconds = time.perf_counter() - start - tests.seconds
-        grown_at = training.summary()["grown_at"]
-    return {"at_steps": at_steps, "scores": tests.scores, "grown_at": grown_at, "training_seconds": round(seconds, 1)}
+        results = learn_and_evaluate(training, steps, evaluations, eval_games)
+        return results | {"grown_at": training.summary()["grown_at"]}

@@ -25,9 +25,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add(
         "--methods",
         nargs="+",
-        default=atari.METHODS,
         metavar="ALGO",
-        help=f"ALGO{atari.ALL_ACTIONS} has all actions from the start; by default {' '.join(atari.METHODS)}",
+        help=f"ALGO{atari.ALL_ACTIONS} has all actions from the start; by default the paper's three",
     )
     add_budget(parser, "agent steps of a run, with which the schedule scales", default=atari.PAPER_STEPS)
     add("--settings", choices=atari.SETTINGS, default="standard", help="data-efficient is for Rainbow")
@@ -41,9 +40,10 @@ def measure(options: Namespace) -> Report:
         raise ValueError(
             f"--budget must be at least {SMALLEST_BUDGET}, and no less than --evaluations; got {options.budget}."
         )
+    methods = options.methods or atari.default_methods(options.settings)
     # These refuse a misspelt game or method before any run begins.
     observation_spaces = [_observation_space(game) for game in options.games]
-    configs = [atari.hyperparameters(method, options.settings, options.budget) for method in options.methods]
+    configs = [atari.hyperparameters(method, options.settings, options.budget) for method in methods]
     shared = dict(
         steps=options.budget,
         settings=options.settings,
@@ -52,7 +52,7 @@ def measure(options: Namespace) -> Report:
         device=options.device,
     )
     jobs = []
-    for seed, game, method in product(options.seeds, options.games, options.methods):
+    for seed, game, method in product(options.seeds, options.games, methods):
         jobs.append(dict(game=game, method=method, seed=seed, **shared))
     if options.ray_address is None and not options.redraw:
         buffer_size = max(config["buffer_size"] for config in configs)

@@ -14,6 +14,7 @@ from sb3_incremental.experiments import (
     m_stage,
     shipped_configs,
     steady,
+    steady_images,
     transfer,
     tuned_tau,
 )
@@ -34,6 +35,7 @@ BENCHMARKS: dict[str, ModuleType] = {
     "m-stage": m_stage,
     "m-stage-deep": deep_m_stage,
     "steady": steady,
+    "steady-images": steady_images,
     "tau": tuned_tau,
     "transfer": transfer,
 }
