@@ -146,6 +146,16 @@ def test_updates_are_made_during_the_last_step_of_each_round():
     assert env.model._n_updates == 6
 
 
+def test_an_envs_own_step_method_is_not_skipped():
+    class Doubling(DummyVecEnv):
+        def step(self, actions):
+            observations, rewards, *rest = super().step(actions)
+            return observations, 2 * rewards, *rest
+
+    envs = Doubling([Noise]), DummyVecEnv([lambda: Noise(reward=-2.0)])
+    assert_same_weights(*(small(IncrementalDQN, env, overlap=True).learn(30) for env in envs))
+
+
 def test_rounds_of_whole_episodes_update_after_them():
     model = small(IncrementalDQN, Noise(image(1)), overlap=True, learning_starts=0, train_freq=(1, "episode"))
     watch = Watch(lambda model: model._n_updates)

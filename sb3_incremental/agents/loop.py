@@ -127,6 +127,10 @@ class Loop:
         self, model: "Agent", env: VecEnv, actions: np.ndarray, n_collected: int
     ) -> VecEnvStepReturn:
         """Nothing is under way once this returns, so callbacks and checkpoints see what they would without it."""
+        if getattr(env.step, "__func__", None) is not VecEnv.step:
+            # Taking the step in two halves would skip whatever the user's own step() does.
+            self._pay_updates(model, n_collected)
+            return env.step(actions)
         env.step_async(actions)
         try:
             self._pay_updates(model, n_collected)

@@ -64,7 +64,8 @@ class PooledCNN(BaseFeaturesExtractor):
         _, _, n_rows, n_columns = parts.shape
         in_rows = F.max_pool2d(parts, (1, n_columns))
         in_columns = F.max_pool2d(parts, (n_rows, 1))
-        places = self.read_places(th.cat([in_rows, in_columns.transpose(2, 3)], dim=2))
+        lines = th.cat([_flat(in_rows), _flat(in_columns)], dim=1)
+        places = self.read_places(lines.unflatten(1, (-1, 1, N_PARTS)).permute(0, 3, 1, 2))
         patterns = self.find_patterns(parts)
         anywhere = F.max_pool2d(patterns, patterns.shape[2:])
         return th.cat([_flat(places), _flat(anywhere)], dim=1)
