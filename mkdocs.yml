@@ -4,6 +4,7 @@ nav:
   - index.md
   - tutorial.md
   - steady.md
+  - pixels.md
   - growing.md
   - compare.md
   - export.md
