@@ -195,7 +195,8 @@ def test_the_docs_show_the_tables_of_the_committed_runs(name, monkeypatch):
     monkeypatch.setattr(figures, "bootstrap", lambda samples, statistic: (0, 0))
     options = parse_options([name, "--redraw", "-f", str(ROOT / "benchmarks/results" / name)])
     rows = BENCHMARKS[name].measure(options).tables.splitlines()
-    page = (ROOT / "docs" / ("pixels.md" if name == "steady-images" else "results.md")).read_text(encoding="utf-8").splitlines()
+    page_name = "pixels.md" if name == "steady-images" else "results.md"
+    page = (ROOT / "docs" / page_name).read_text(encoding="utf-8").splitlines()
     assert [row for row in rows if row not in page and "AsymmetricChain-v0" not in row] == []
 
 
