@@ -15,6 +15,17 @@ ARCHITECTURES = {
 }
 
 
+def image_shape(observation_space: spaces.Box) -> tuple[int, ...]:
+    """Channels, height and width. Any other space is refused."""
+    if not has_channels(observation_space):
+        raise ValueError(f"CnnPolicy needs images, not {observation_space}. Use MlpPolicy.")
+    return observation_space.shape
+
+
+def too_small(observation_space: spaces.Box) -> ValueError:
+    return ValueError(f"Images of shape {observation_space.shape} are too small for this CNN. Use MlpPolicy.")
+
+
 class ConvTrunk(BaseFeaturesExtractor):
     """Convolutions only. Unlike ``NatureCNN``, it leaves the dense layer to the noisy, dueling head.
 
@@ -24,9 +35,7 @@ class ConvTrunk(BaseFeaturesExtractor):
     def __init__(self, observation_space: spaces.Box, architecture: str = "nature") -> None:
         if architecture not in ARCHITECTURES:
             raise unknown("architecture", architecture, ARCHITECTURES)
-        if not has_channels(observation_space):
-            raise ValueError(f"CnnPolicy needs images, not {observation_space}. Use MlpPolicy.")
-        channels, height, width = observation_space.shape
+        channels, height, width = image_shape(observation_space)
         layers: list[nn.Module] = []
         for out_channels, kernel, stride in ARCHITECTURES[architecture]:
             layers.append(nn.Conv2d(channels, out_channels, kernel, stride))
@@ -35,7 +44,7 @@ class ConvTrunk(BaseFeaturesExtractor):
             height = (height - kernel) // stride + 1
             width = (width - kernel) // stride + 1
         if min(height, width) < 1:
-            raise ValueError(f"Images of shape {observation_space.shape} are too small for this CNN. Use MlpPolicy.")
+            raise too_small(observation_space)
         super().__init__(observation_space, channels * height * width)
         self.cnn = nn.Sequential(*layers, nn.Flatten())
 

@@ -6,9 +6,10 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import nn
 from torch.nn import functional as F
 
+from sb3_incremental.networks.extractors import image_shape, too_small
 from sb3_incremental.networks.halving import halve
 from sb3_incremental.networks.scalers import Background
-from sb3_incremental.spaces import WHOLE, has_channels
+from sb3_incremental.spaces import WHOLE
 
 #: An image is halved for as long as its shorter side has at least so many pixels.
 HALVED_FROM = 64
@@ -27,11 +28,9 @@ class PooledCNN(BaseFeaturesExtractor):
     """
 
     def __init__(self, observation_space: spaces.Box) -> None:
-        if not has_channels(observation_space):
-            raise ValueError(f"CnnPolicy needs images, not {observation_space}. Use MlpPolicy.")
-        channels, height, width = observation_space.shape
+        channels, height, width = image_shape(observation_space)
         if min(height, width) < SMALLEST_SIDE:
-            raise ValueError(f"Images of shape {observation_space.shape} are too small for this CNN. Use MlpPolicy.")
+            raise too_small(observation_space)
         find_parts = nn.Conv2d(channels, N_PARTS, kernel_size=6, stride=2)
         with th.no_grad():
             _, _, n_rows, n_columns = find_parts(self.shrink(th.zeros(1, channels, height, width))).shape
