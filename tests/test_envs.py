@@ -19,7 +19,6 @@ from sb3_incremental import (
     IncrementalDQN,
     evaluate,
 )
-from sb3_incremental.envs.quick_infos import copy_infos_quickly
 from sb3_incremental.envs.task_chains import MOVES
 
 
@@ -194,20 +193,6 @@ def test_a_labyrinth_has_one_path_between_any_two_cells(layout_seed):
     is_open = ~gym.make("Labyrinth-v0", layout_seed=layout_seed).unwrapped.walls
     # 25 cells in one piece, joined by 24 openings, are a tree.
     assert is_open[1::2, 1::2].all() and is_open.sum() == 25 + 24 and ndimage.label(is_open)[1] == 1
-
-
-def test_quickly_copied_infos_share_nothing_with_the_env():
-    class Reusing(Noise):
-        def step(self, action):
-            info["steps"] = self.steps
-            info.get("log", []).append(self.steps)
-            return *super().step(action)[:4], info
-
-    for info, first in (({}, {"steps": 0}), ({"log": []}, {"steps": 0, "log": [0]})):  # noqa: B007
-        env = DummyVecEnv([Reusing])
-        copy_infos_quickly(env)
-        env.reset()
-        assert [env.step([0])[3], env.step([0])][0] == [first | {"TimeLimit.truncated": False}]
 
 
 def test_a_chain_that_shows_progress_tells_a_second_visit_from_the_first():

@@ -1,13 +1,10 @@
 """Agents with the fast path against agents without it."""
 
-import copy
-
 import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
-from stable_baselines3.common.vec_env import DummyVecEnv
 from torch import nn
 from toys import Noise, Watch, assert_same_weights, box, image, samples, small, weights
 
@@ -20,7 +17,6 @@ from sb3_incremental import (
     ExpandingObservations,
     IncrementalDQN,
 )
-from sb3_incremental.envs.quick_infos import copy_infos_quickly
 
 # Adam's default ε would blow up the rounding errors of gradients near zero.
 STABLE = {"optimizer_class": th.optim.Adam, "optimizer_kwargs": {"eps": 1e-3}}
@@ -163,21 +159,3 @@ def test_bfloat16_updates_point_the_same_way():
         return th.tensor(model.policy.parameters_to_vector() - before)
 
     assert 0.98 < th.cosine_similarity(change(True), change(False), dim=0) < 1 - 1e-6
-
-
-def test_quick_copies_of_an_envs_results_are_still_deep():
-    info = {"number": 1, "array": np.zeros(2), "flat": {"a": 1}, "nested": {"list": [1]}}
-    env = Noise(spaces.Dict(a=box(2)))
-    env.step = lambda action: (env.observation_space.sample(), 0.0, False, False, info)
-    vec_env = DummyVecEnv([lambda: env])
-    copy_infos_quickly(vec_env)
-    vec_env.reset()
-    observation, _, _, (seen,) = vec_env.step(np.zeros(1))
-    expected = copy.deepcopy((observation, info))
-
-    info["array"] += 1
-    info["flat"]["a"] = 2
-    info["nested"]["list"].append(2)
-    info["number"] = 2
-    vec_env.step(np.zeros(1))
-    np.testing.assert_equal((observation, seen), expected)

@@ -34,6 +34,7 @@ from sb3_incremental.agents.lineage import Lineage
 from sb3_incremental.agents.loop import Loop
 from sb3_incremental.agents.options import AgentOptions, checked
 from sb3_incremental.agents.policies import COUNTERPARTS
+from sb3_incremental.envs.quick_vec_env import quicken
 from sb3_incremental.envs.stages import mark_stage, read_plan
 from sb3_incremental.exploration import Exploration, ExplorationSpec
 from sb3_incremental.files import File
@@ -224,6 +225,7 @@ class IncrementalAgent(AgentOptions, OffPolicyAlgorithm):
 
     def _use_env(self, env: VecEnv) -> None:
         self.env = env
+        quicken(env)
         self._vec_normalize_env = unwrap_vec_normalize(env)
         self._expectations = self._expectations.completed_by(env)
         self.sync_stage(env)
@@ -274,6 +276,7 @@ class IncrementalAgent(AgentOptions, OffPolicyAlgorithm):
     ) -> tuple[int, BaseCallback]:
         if self.env is None:
             raise ValueError("The model has no env to learn in. Pass env= to load(), or call set_env() or expand().")
+        quicken(self.env)
         self.sync_stage(self.env)
         if self.replay_buffer is None:
             self._setup_buffer()

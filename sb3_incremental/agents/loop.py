@@ -15,7 +15,6 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 from sb3_incremental.acting.step import Step, check_observations
 from sb3_incremental.agents import building, steady
 from sb3_incremental.agents.fitting import evaluation_envs
-from sb3_incremental.envs.quick_infos import copy_infos_quickly
 from sb3_incremental.envs.stages import check_spaces_unchanged, read_time_limit
 from sb3_incremental.exploration import Setting
 from sb3_incremental.learning.learner import Rule, Sampler
@@ -193,7 +192,6 @@ class Loop:
     def start_acting(self, model: "Agent", from_scratch: bool = False) -> None:
         assert model.env is not None and model._last_obs is not None
         check_observations(model._last_obs, model.num_timesteps)
-        copy_infos_quickly(model.env)
         model._actor.start(model.env, model._last_obs)
         _keep_pace(model)
         steps_left = model._total_timesteps - model.num_timesteps

@@ -7,11 +7,10 @@ from typing import Any, cast
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
-from stable_baselines3.common.vec_env import DummyVecEnv
-from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from sb3_incremental.bounds import check_counts
 from sb3_incremental.envs.atari_consoles import NativeConsole, Step
+from sb3_incremental.envs.quick_vec_env import QuickDummyVecEnv
 from sb3_incremental.spaces import shape_of
 
 FRAME_STACK = 4
@@ -46,7 +45,7 @@ def _stacked(make_game: Callable[[], gym.Env], n_stack: int) -> gym.Env:
     return _StackedFrames(make_game(), n_stack)
 
 
-class AtariVecEnv(DummyVecEnv):
+class AtariVecEnv(QuickDummyVecEnv):
     """Steps games one after another. Observations have the shape (frames, height, width)."""
 
     def __init__(self, make_games: list[Callable[[], gym.Env]], n_stack: int) -> None:
@@ -63,11 +62,9 @@ class NativeAtariVecEnv(AtariVecEnv):
 
     def __init__(self, make_games: list[Callable[[], gym.Env]], n_stack: int) -> None:
         super().__init__(make_games, n_stack)
-        self._batch_shape = (self.num_envs, *shape_of(self.observation_space))
         self._n_actions = int(cast(spaces.Discrete, self.action_space).n)
         self._consoles = [cast(NativeConsole, env.unwrapped) for env in self.envs]
         self._checks = self.get_attr("check_unlocked") if self.has_attr("check_unlocked") else []
-        self._chosen: list[int] = []
 
     def step_async(self, actions: np.ndarray) -> None:
         """A wrong action is refused before any game has moved."""
@@ -80,22 +77,4 @@ class NativeAtariVecEnv(AtariVecEnv):
             check_unlocked(action)
         for console, action in zip(self._consoles, chosen, strict=True):
             console.begin_step(action)
-        self._chosen = chosen
-
-    def step_wait(self) -> VecEnvStepReturn:
-        """As ``DummyVecEnv``'s, less its buffers and its deep copy of the infos."""
-        observations = np.empty(self._batch_shape, np.uint8)
-        rewards = np.empty(self.num_envs, np.float32)
-        dones = np.empty(self.num_envs, bool)
-        infos = []
-        for index, env in enumerate(self.envs):
-            stack, reward, terminated, truncated, info = env.step(self._chosen[index])
-            info["TimeLimit.truncated"] = truncated and not terminated
-            if terminated or truncated:
-                info["terminal_observation"] = stack
-                stack, self.reset_infos[index] = env.reset()
-            observations[index] = stack
-            rewards[index] = reward
-            dones[index] = terminated or truncated
-            infos.append(info)
-        return observations, rewards, dones, infos
+        self.actions = chosen

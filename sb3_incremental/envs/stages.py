@@ -179,7 +179,7 @@ def check_spaces_unchanged(
     for name in names:
         cached = getattr(inner, name)
         for space in inner.get_attr(name, indices):
-            if space is not cached and _sizes(space) != _sizes(cached):
+            if space != cached and _sizes(space) != _sizes(cached):
                 raise ValueError(
                     f"The env changed its own {name} from {cached} to {space}. Give model.expand() the changed "
                     "gymnasium env, or declare the final spaces and stage it with ExpandingActions or "

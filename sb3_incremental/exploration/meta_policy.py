@@ -90,10 +90,10 @@ class MetaPolicy(PartOfDAE, name="meta_policy"):
         least = self._least_epsilon(situation)
         if least >= self.max_epsilon:
             return least
+        psi = chances(self.meta_policy, situation.features)
         if self.paper_rule:
-            return chances(self.meta_policy, situation.features, least, self.max_epsilon)
-        shares = chances(self.meta_policy, situation.features, 0.0, 1.0)
-        return least + (self.max_epsilon - least) * shares
+            return psi.clip(least, self.max_epsilon)
+        return least + (self.max_epsilon - least) * psi
 
     def observe(self, situation: Situation, outcome: Outcome) -> None:
         super().observe(situation, outcome)

@@ -1,6 +1,5 @@
 """A small network that a strategy trains on the stream of states."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -64,7 +63,7 @@ class OnlineModel:
 
     def logits(self, features: np.ndarray) -> np.ndarray:
         """Valid until the next call."""
-        return self._predict(features)[0].numpy()
+        return self._predict.views(features)[0]
 
     def learn(self, features: np.ndarray, labels: np.ndarray) -> None:
         while len(labels):
@@ -147,8 +146,8 @@ def chance_loss(logits: th.Tensor, labels: th.Tensor) -> th.Tensor:
     return F.binary_cross_entropy_with_logits(logits.squeeze(1), labels)
 
 
-def chances(model: OnlineModel, features: np.ndarray, least: float, most: float) -> np.ndarray:
-    """The probabilities that such a model gives, within bounds. Plain floats are quicker than NumPy for so few."""
-    logits = model.logits(features).tolist()
-    sigmoids = [0.5 + 0.5 * math.tanh(0.5 * logit) for (logit,) in logits]
-    return np.array([max(min(chance, most), least) for chance in sigmoids])
+def chances(model: OnlineModel, features: np.ndarray) -> np.ndarray:
+    """The probabilities that such a model gives."""
+    logits = model.logits(features)[:, 0].astype(np.float64)
+    # This form of the sigmoid cannot overflow.
+    return 0.5 + 0.5 * np.tanh(0.5 * logits)

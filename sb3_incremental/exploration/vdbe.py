@@ -31,7 +31,7 @@ class VDBE(WithModels, name="vdbe"):
         self.surprise = self._make_model(n_features, 1, chance_loss, np.float32())
 
     def epsilon(self, situation: Situation) -> np.ndarray:
-        return chances(self.surprise, situation.features, self.setting.final_epsilon, 1.0)
+        return np.maximum(chances(self.surprise, situation.features), self.setting.final_epsilon)
 
     def observe(self, situation: Situation, outcome: Outcome) -> None:
         envs = np.arange(self.n_envs)

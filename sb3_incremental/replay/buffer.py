@@ -123,10 +123,10 @@ class IncrementalReplayBuffer(ReplayBuffer, Replay):
         self.actions[row] = actions
         self.rewards[row] = reward
         self.dones[row] = done
-        if self.handle_timeout_termination and np.count_nonzero(done):
-            self.timeouts[row] = np.array([info.get("TimeLimit.truncated", False) for info in infos])
-        else:
-            self.timeouts[row] = 0
+        self.timeouts[row] = 0
+        if self.handle_timeout_termination:
+            for env in self.dones[row].nonzero()[0].tolist():
+                self.timeouts[row, env] = infos[env].get("TimeLimit.truncated", False)
         if self.next_masks is not None:
             self.next_masks[row] = True
         if self.priorities is not None:
