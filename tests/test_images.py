@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
+from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
 from toys import AGENTS, FAMILIES, Noise, Watch, assert_same_weights, image, samples, small
@@ -112,6 +113,15 @@ def test_floats_in_any_units_are_images_too():
     space = spaces.Box(1000, 2000, (1, 64, 64), np.float32)
     model = steady(IncrementalDQN, Noise(space)).learn(64)
     assert model.learner.online.features_extractor.background.image.mean() == pytest.approx(0, abs=0.1)
+
+
+def test_the_preset_samples_by_priority_unless_the_buffer_is_the_users():
+    class Own(ReplayBuffer):
+        pass
+
+    assert steady(IncrementalDQN, Noise(screen(1, 16, 16))).replay_buffer.is_prioritized
+    model = steady(IncrementalDQN, Noise(screen(1, 16, 16)), replay_buffer_class=Own).learn(64)
+    assert (type(model.replay_buffer), model._n_updates) == (Own, 2)
 
 
 def test_tiny_images_are_refused():

@@ -44,6 +44,7 @@ FOR_IMAGES: dict[str, Any] = FOR_VECTORS | {
     "exploration_final_eps": 0.01,
     "double_q": False,
     "dueling": True,
+    "prioritized_replay": True,
     "overlap": True,
     "policy_kwargs": {"net_arch": [256], "features_extractor_class": PooledCNN},
 }
@@ -61,8 +62,9 @@ def steady_arguments(policy_class: type[BasePolicy], n_envs: int, given: Mapping
     if issubclass(policy_class, quantile_policies.QRDQNPolicy):
         policy_kwargs["n_quantiles"] = N_QUANTILES
     if given.get("replay_buffer_class") is not None:
-        # Such a buffer makes its own batches, which need not have n-step returns.
+        # Such a buffer makes its own batches, which need not have n-step returns or priorities.
         preset = preset | {"n_steps": 1}
+        preset.pop("prioritized_replay", None)
     train_freq, gradient_steps = steady_pace(policy_class, n_envs, given.get("train_freq"))
     pace = {"train_freq": train_freq, "gradient_steps": gradient_steps}
     return preset | pace | dict(given) | {"policy_kwargs": policy_kwargs | own_kwargs}

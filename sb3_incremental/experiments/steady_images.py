@@ -14,7 +14,7 @@ from sb3_incremental.zoo.flags import count
 from sb3_incremental.zoo.keys import Config
 from sb3_incremental.zoo.run import build_run
 
-SEEDS = range(100, 103)
+SEEDS = range(103, 106)
 #: The steps of each game. Boxing's id has sticky actions.
 STEPS = {"PongNoFrameskip-v4": 400_000, "ALE/Boxing-v5": 1_000_000, "BreakoutNoFrameskip-v4": 200_000}
 AGENT = "incremental_dqn"
