@@ -74,7 +74,7 @@ def steady_for_sb3(n_envs):
 
     from sb3_incremental.agents.steady import steady_arguments
 
-    preset = steady_arguments(MlpPolicy, n_envs, {})
+    preset = steady_arguments(MlpPolicy, None, n_envs, {})
     net_arch = preset["policy_kwargs"]["net_arch"]
 
     def normalised_relu():

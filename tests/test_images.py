@@ -8,7 +8,7 @@ from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
-from toys import AGENTS, FAMILIES, Noise, Watch, assert_same_weights, image, samples, small
+from toys import AGENTS, FAMILIES, Noise, Watch, assert_same_weights, box, image, samples, small
 
 from sb3_incremental import DAEDQN, IncrementalDQN
 from sb3_incremental.networks.halving import halve
@@ -17,7 +17,8 @@ from sb3_incremental.networks.scalers import Background
 
 def steady(agent, env, **options):
     defaults = dict(learning_starts=32, batch_size=4, buffer_size=200, policy_kwargs={"net_arch": [32]}, seed=0)
-    return agent("CnnPolicy", env, preset="steady", **defaults | options)
+    policy = "MultiInputPolicy" if isinstance(env.observation_space, spaces.Dict) else "CnnPolicy"
+    return agent(policy, env, preset="steady", **defaults | options)
 
 
 def screen(*shape):
@@ -43,6 +44,22 @@ class FaintDot(gym.Env):
 
     def step(self, action):
         return self.picture, float(action == self.side), True, False, {}
+
+
+class DotAndGauge(FaintDot):
+    """A gauge, in large units, says whether the answer is the dot's side or the other one."""
+
+    observation_space = spaces.Dict(camera=screen(1, 64, 64), gauge=spaces.Box(5000, 6000, (1,)))
+
+    def reset(self, **options):
+        picture, info = super().reset(**options)
+        is_swapped = self.np_random.integers(2)
+        self.side ^= is_swapped
+        self.last = {"camera": picture, "gauge": np.float32([5000 + 1000 * is_swapped])}
+        return self.last, info
+
+    def step(self, action):
+        return self.last, *super().step(action)[1:]
 
 
 def test_halving_by_hand():
@@ -122,6 +139,62 @@ def test_the_preset_samples_by_priority_unless_the_buffer_is_the_users():
     assert steady(IncrementalDQN, Noise(screen(1, 16, 16))).replay_buffer.is_prioritized
     model = steady(IncrementalDQN, Noise(screen(1, 16, 16)), replay_buffer_class=Own).learn(64)
     assert (type(model.replay_buffer), model._n_updates) == (Own, 2)
+
+
+def test_an_image_in_a_dict_is_learned_as_it_is_alone():
+    alone = steady(DAEDQN, FaintDot()).learn(112)
+    space = spaces.Dict(camera=FaintDot.observation_space)
+    env = gym.wrappers.TransformObservation(FaintDot(), lambda picture: {"camera": picture}, space)
+    in_dict = steady(DAEDQN, env).learn(112)
+    pictures = samples(FaintDot.observation_space, 3)
+    assert in_dict._n_updates == 5
+    assert np.array_equal(in_dict.q_values({"camera": pictures}), alone.q_values(pictures))
+
+
+def test_a_camera_and_a_gauge_are_read_together():
+    env = DotAndGauge()
+    model = steady(IncrementalDQN, env, batch_size=16, train_freq=4, gradient_steps=1).learn(2400)
+    pictures = np.array([env.shown(30, column) for column in (4, 15, 42, 53)])
+    for gauge, answers in [(5000, [0, 0, 1, 1]), (6000, [1, 1, 0, 0])]:
+        observations = {"camera": pictures, "gauge": np.full((4, 1), gauge, np.float32)}
+        assert model.predict(observations, deterministic=True)[0].tolist() == answers
+
+
+def test_a_dict_with_only_a_small_grid_gets_the_values_for_vectors():
+    model = steady(IncrementalDQN, Noise(spaces.Dict(grid=screen(3, 7, 7), heading=spaces.Discrete(4)))).learn(40)
+    assert (model.gamma, model._n_updates) == (0.99, 4)
+    assert model.q_net.features_dim == 3 * 7 * 7 + 4
+
+
+@pytest.mark.parametrize("agent", FAMILIES)
+def test_a_dict_gains_a_sensor_and_a_camera_and_the_channels_of_like_cameras_move(agent):
+    old_space = spaces.Dict(left=screen(2, 20, 20), right=screen(2, 20, 20), speed=box(2))
+    model = steady(agent, Noise(old_space)).learn(96)
+    new_space = spaces.Dict(
+        depth=screen(1, 64, 64), fuel=box(1), left=screen(3, 20, 20), right=screen(3, 20, 20), speed=box(2)
+    )
+    new = samples(new_space, 4)
+    before = model.q_values({"left": new["left"][:, [0, 2]], "right": new["right"][:, [2, 1]], "speed": new["speed"]})
+    model.expand(Noise(new_space, 4), observation_map={"left": [0, 2], "right": [2, 1]})
+    np.testing.assert_allclose(model.q_values(new)[:, :3], before, atol=1e-4)
+    model.learn(96).train(64, batch_size=4)
+    background = model.learner.target.features_extractor.extractors["depth"].background
+    assert background.image.mean() == pytest.approx(0.5, abs=0.05)
+
+
+def test_the_pace_for_vectors_outlasts_a_new_camera_and_more_envs():
+    model = steady(IncrementalDQN, Noise(spaces.Dict(speed=box(2)))).learn(40)
+    new_space = spaces.Dict(camera=screen(1, 16, 16), speed=box(2))
+    model.expand(DummyVecEnv([lambda: Noise(new_space)] * 4)).learn(8)
+    assert (model.train_freq.frequency, model.gradient_steps) == (2, 4)
+
+
+@pytest.mark.parametrize(
+    ("space", "option"), [(image(1), "features_dim"), (spaces.Dict(camera=image(1)), "cnn_output_dim")]
+)
+def test_options_for_sb3s_extractor_select_it(space, option):
+    model = steady(IncrementalDQN, Noise(space), policy_kwargs={"features_extractor_kwargs": {option: 12}})
+    assert model.q_net.features_dim == 12
 
 
 def test_tiny_images_are_refused():

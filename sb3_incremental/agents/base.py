@@ -80,7 +80,7 @@ class IncrementalAgent(AgentOptions, OffPolicyAlgorithm):
     exploration_rate: float
     #: The σ₀ of a head that was made noisy for its first strategy.
     exploration_noise: float | None
-    #: The number of envs for which the preset chose ``train_freq`` and ``gradient_steps``.
+    #: The number of envs for which ``train_freq`` and ``gradient_steps`` were chosen.
     _paced_envs: int
     _n_calls: int
 

@@ -66,7 +66,8 @@ def take_arguments(model: "IncrementalAgent", given: dict[str, Any]) -> None:
     )
     model._paced_envs = 1 if model.env is None else model.n_envs
     if options["preset"] is not None:
-        given = steady_arguments(model.policy_class, model._paced_envs, given)
+        observation_space = None if model.env is None else model.observation_space
+        given = steady_arguments(model.policy_class, observation_space, model._paced_envs, given)
         options |= given
     for name, value in options.items():
         if name not in (*TURNED_INTO_OBJECTS, *model.shortcuts):

@@ -299,13 +299,9 @@ def _is_warm(model: "Agent") -> bool:
 
 def _keep_pace(model: "Agent") -> None:
     """With another number of envs, the preset still makes as many updates for each transition."""
-    if model.preset is None or model.n_envs == model._paced_envs:
-        return
-    frequency, gradient_steps = steady.steady_pace(model.policy_class, model._paced_envs)
-    if model.train_freq == (frequency, TrainFrequencyUnit.STEP) and model.gradient_steps == gradient_steps:
-        model.train_freq, model.gradient_steps = steady.steady_pace(model.policy_class, model.n_envs)
-        model._convert_train_freq()
-    model._paced_envs = model.n_envs
+    if model.n_envs != model._paced_envs:
+        model.train_freq, model.gradient_steps = steady.pace_with(model, model.n_envs)
+        model._paced_envs = model.n_envs
 
 
 def _mean_error(model: "Agent", new_actions: list[int], old_share: float) -> float:

@@ -1,21 +1,31 @@
 """``preset="steady"``: one set of learner settings for vectors, and one for images."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from gymnasium import spaces
 from sb3_contrib.qrdqn import policies as quantile_policies
 from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
 from stable_baselines3.dqn import policies as dqn_policies
 
-from sb3_incremental.networks.pooled_cnn import PooledCNN
+from sb3_incremental.networks.pooled_cnn import PooledCNN, PooledEntries, is_large_image
+from sb3_incremental.spaces import entries
+
+if TYPE_CHECKING:
+    from sb3_incremental.agents.base import IncrementalAgent
 
 PRESETS = ("steady",)
 
 #: A round of collecting and updating has about this many transitions, whatever the number of envs.
 ROUND_STEPS = 8
+STEPS_PER_UPDATE_ON_VECTORS = 2
+STEPS_PER_UPDATE_ON_IMAGES = 16
 #: Contrib's 200 would take most of the time.
 N_QUANTILES = 32
 KNOWN_PACKAGES = ("stable_baselines3.", "sb3_incremental.")
+CNN_POLICIES = (dqn_policies.CnnPolicy, quantile_policies.CnnPolicy)
+DICT_POLICIES = (dqn_policies.MultiInputPolicy, quantile_policies.MultiInputPolicy)
 
 FOR_VECTORS: dict[str, Any] = {
     "learning_rate": 1e-3,
@@ -46,43 +56,69 @@ FOR_IMAGES: dict[str, Any] = FOR_VECTORS | {
     "dueling": True,
     "prioritized_replay": True,
     "overlap": True,
-    "policy_kwargs": {"net_arch": [256], "features_extractor_class": PooledCNN},
+    "policy_kwargs": {"net_arch": [256]},
 }
 
 
-def steady_arguments(policy_class: type[BasePolicy], n_envs: int, given: Mapping[str, Any]) -> dict[str, Any]:
+def steady_arguments(
+    policy_class: type[BasePolicy], observation_space: spaces.Space | None, n_envs: int, given: Mapping[str, Any]
+) -> dict[str, Any]:
     """The arguments that the user gave, completed by the preset's."""
-    preset = FOR_IMAGES if _takes_images(policy_class) else FOR_VECTORS
+    has_images = _has_images(policy_class, observation_space)
+    preset = dict(FOR_IMAGES if has_images else FOR_VECTORS)
     own_kwargs = given.get("policy_kwargs") or {}
-    policy_kwargs = dict(preset["policy_kwargs"])
+    policy_kwargs = preset["policy_kwargs"] | _network_options(policy_class, own_kwargs) | own_kwargs
     if "features_extractor_class" in own_kwargs:
         # A user's extractor may rely on raw values, such as a column that says which rows are present.
-        is_known = own_kwargs["features_extractor_class"].__module__.startswith(KNOWN_PACKAGES)
-        preset = preset | {"scale_observations": is_known}
-    if issubclass(policy_class, quantile_policies.QRDQNPolicy):
-        policy_kwargs["n_quantiles"] = N_QUANTILES
+        preset["scale_observations"] = own_kwargs["features_extractor_class"].__module__.startswith(KNOWN_PACKAGES)
     if given.get("replay_buffer_class") is not None:
         # Such a buffer makes its own batches, which need not have n-step returns or priorities.
-        preset = preset | {"n_steps": 1}
+        preset["n_steps"] = 1
         preset.pop("prioritized_replay", None)
-    train_freq, gradient_steps = steady_pace(policy_class, n_envs, given.get("train_freq"))
-    pace = {"train_freq": train_freq, "gradient_steps": gradient_steps}
-    return preset | pace | dict(given) | {"policy_kwargs": policy_kwargs | own_kwargs}
+    steps_per_update = STEPS_PER_UPDATE_ON_IMAGES if has_images else STEPS_PER_UPDATE_ON_VECTORS
+    preset["train_freq"], preset["gradient_steps"] = _pace(steps_per_update, n_envs, given.get("train_freq"))
+    return preset | dict(given) | {"policy_kwargs": policy_kwargs}
 
 
-def steady_pace(
-    policy_class: type[BasePolicy], n_envs: int, train_freq: int | tuple[int, str] | None = None
-) -> tuple[int | tuple[int, str], int]:
+def pace_with(model: "IncrementalAgent", n_envs: int) -> tuple[Any, int]:
+    """The model's ``train_freq`` and ``gradient_steps`` for so many envs. Only those that the preset chose change."""
+    pace = (model.train_freq, model.gradient_steps)
+    if model.preset is None:
+        return pace
+    # Today's observations do not tell which of the two it chose, since a growth may have added an image.
+    for steps_per_update in (STEPS_PER_UPDATE_ON_VECTORS, STEPS_PER_UPDATE_ON_IMAGES):
+        if pace == _pace(steps_per_update, model._paced_envs):
+            return _pace(steps_per_update, n_envs)
+    return pace
+
+
+def _pace(steps_per_update: int, n_envs: int, train_freq: int | tuple[int, str] | None = None) -> tuple[TrainFreq, int]:
     """A ``train_freq`` and ``gradient_steps`` that keep the updates for each transition the same."""
-    steps_per_update = 16 if _takes_images(policy_class) else 2
     if train_freq is None:
         train_freq = max(round(max(ROUND_STEPS, steps_per_update) / n_envs), 1)
     frequency, unit = train_freq if isinstance(train_freq, tuple) else (train_freq, "step")
-    if unit == "episode":
+    rounds = TrainFreq(frequency, TrainFrequencyUnit(unit))
+    if rounds.unit == TrainFrequencyUnit.EPISODE:
         # The length of an episode is not known yet. To SB3, -1 means an update for each of its steps.
-        return train_freq, -1
-    return train_freq, max(round(frequency * n_envs / steps_per_update), 1)
+        return rounds, -1
+    return rounds, max(round(frequency * n_envs / steps_per_update), 1)
 
 
-def _takes_images(policy_class: type[BasePolicy]) -> bool:
-    return issubclass(policy_class, dqn_policies.CnnPolicy | quantile_policies.CnnPolicy)
+def _has_images(policy_class: type[BasePolicy], observation_space: spaces.Space | None) -> bool:
+    if issubclass(policy_class, DICT_POLICIES) and observation_space is not None:
+        return any(is_large_image(space) for space in entries(observation_space).values())
+    return issubclass(policy_class, CNN_POLICIES)
+
+
+def _network_options(policy_class: type[BasePolicy], own_kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    if issubclass(policy_class, quantile_policies.QRDQNPolicy):
+        options["n_quantiles"] = N_QUANTILES
+    if own_kwargs.get("features_extractor_kwargs"):
+        # The preset's extractors take none, so these are meant for the policy's own.
+        return options
+    if issubclass(policy_class, CNN_POLICIES):
+        options["features_extractor_class"] = PooledCNN
+    if issubclass(policy_class, DICT_POLICIES):
+        options["features_extractor_class"] = PooledEntries
+    return options

@@ -1,5 +1,6 @@
 """``DummyVecEnv`` without its general deep copies, which cost more than a step of a small env."""
 
+from collections import OrderedDict
 from copy import deepcopy
 from typing import Any
 
@@ -14,8 +15,10 @@ IMMUTABLE = frozenset((bool, int, float, str, type(None), np.bool_, np.int64, np
 class QuickDummyVecEnv(DummyVecEnv):
     """Gives the same results and keeps the same buffers. Whatever could change in place is still copied."""
 
+    #: Unless observations are Dicts or Tuples, the only key is None.
+    buf_obs: OrderedDict[Any, np.ndarray]
+
     def step_wait(self) -> VecEnvStepReturn:
-        # Dict and Tuple observations have a buffer for each key instead.
         observations = self.buf_obs.get(None)
         for index, env in enumerate(self.envs):
             observation, reward, terminated, truncated, info = env.step(self.actions[index])

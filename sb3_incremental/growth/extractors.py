@@ -32,11 +32,13 @@ def move_extractor(
         if module not in pairs:
             surgery.leave_fresh(own_tensors(module).values())
     layers: dict[nn.Module, nn.Module] = {}
+    branches = _declared(new, growth)
     for module, old_module in pairs.items():
         if isinstance(module, (*WEIGHING_LAYERS, *BATCH_NORMS)):
             layers[module] = old_module
         else:
-            _move_loose_tensors(surgery, old_module, module, growth)
+            own_keys = [key for key, branch in branches.items() if module in branch.modules()]
+            _move_loose_tensors(surgery, old_module, module, growth, own_keys)
     with evaluating(old, new):
         traced = trace(old, new, layers, growth, device)
     _move_layers(surgery, new, layers, traced, growth)
@@ -77,8 +79,9 @@ def _note_entities(surgery: Surgery, extractor: nn.Module, traced: Mapping[nn.Mo
     readers = _declared(extractor, growth) or dict.fromkeys(growth.entries, extractor)
     for key in readers.keys() & growth.entries.keys():
         for layer in readers[key].modules():
-            reads_one_row = isinstance(layer, nn.Linear) or set(getattr(layer, "kernel_size", ())) == {1}
-            if layer in traced and reads_one_row and traced[layer].has_more_rows:
+            if layer not in traced or not traced[layer].has_more_rows:
+                continue
+            if isinstance(layer, nn.Linear) or set(getattr(layer, "kernel_size", ())) == {1}:
                 surgery.entity_features.setdefault(key, traced[layer].placement or Placement.same(1))
 
 
@@ -176,8 +179,12 @@ def _is_within(path: str, branch: str) -> bool:
     return path == branch or path.startswith(branch + ".")
 
 
-def _move_loose_tensors(surgery: Surgery, old: nn.Module, new: nn.Module, growth: Growth) -> None:
-    """Move the tensors of a module that is no known layer. One shaped like an entry, as a scale is, follows it."""
+def _move_loose_tensors(surgery: Surgery, old: nn.Module, new: nn.Module, growth: Growth, own_keys: list[str]) -> None:
+    """Move the tensors of a module that is no known layer. One shaped like an entry, as a scale is, follows it.
+
+    :param own_keys: The entries in whose branch the module lies. Without any, it might follow each entry.
+    """
+    changes = [change for key, change in growth.entries.items() if key in own_keys or not own_keys]
     old_tensors = own_tensors(old)
     is_torchs = type(new).__module__.startswith("torch.")
     for name, target in own_tensors(new).items():
@@ -186,7 +193,7 @@ def _move_loose_tensors(surgery: Surgery, old: nn.Module, new: nn.Module, growth
         source = old_tensors[name]
         alike = [
             change.axes
-            for change in growth.entries.values()
+            for change in changes
             if (shape_of(change.old), shape_of(change.new)) == (source.shape, target.shape) and change.axes
         ]
         axes = dict(enumerate(alike[0])) if len(alike) == 1 and not is_torchs else {}

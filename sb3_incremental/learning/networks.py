@@ -3,6 +3,7 @@
 With none of that asked for they have their parents' layers and parameter names.
 """
 
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import torch as th
@@ -18,7 +19,7 @@ from torch import nn
 from sb3_incremental.growth.view import View
 from sb3_incremental.networks.heads import Layers, make_head
 from sb3_incremental.networks.noisy import draw_noise
-from sb3_incremental.networks.pooled_cnn import PooledCNN
+from sb3_incremental.networks.pooled_cnn import pooled_cnns
 from sb3_incremental.networks.scalers import BACKGROUND_IMAGES, ValueScaler, make_feature_scalers
 from sb3_incremental.spaces import entries, from_entries
 
@@ -70,38 +71,39 @@ class ViewingNetwork(BasePolicy):
     def extract_features(
         self, obs: PyTorchObs, features_extractor: BaseFeaturesExtractor, bfloat16: bool = False
     ) -> th.Tensor:
-        seen = self.view(obs)
-        if isinstance(features_extractor, PooledCNN) and not self.feature_scalers:
-            seen = features_extractor.shrink(seen)
-        inputs = self._prepare(seen, bfloat16)
+        seen = dict(entries(self.view(obs)))
+        scaled = [scaler.key for scaler in self.feature_scalers]
+        for key, cnn in pooled_cnns(features_extractor).items():
+            if key not in scaled:
+                seen[key] = cnn.shrink(seen[key])
+        inputs = from_entries(self._prepare(seen, bfloat16))
         if not bfloat16:
             return features_extractor(inputs)
         with th.autocast(self.device.type, th.bfloat16, cache_enabled=False):
             return features_extractor(inputs).float()
 
-    def _prepare(self, seen: PyTorchObs, bfloat16: bool = False) -> Any:
-        """What the features extractor is given for these parts of some observations."""
-        parts = entries(seen)
+    def _prepare(self, seen: Mapping[str, th.Tensor], bfloat16: bool = False) -> dict[str, th.Tensor]:
+        """What the features extractor is given for each entry of some observations."""
         parts_spaces = entries(self.observation_space)
-        prepared = {key: self._preprocess(parts[key], space, bfloat16) for key, space in parts_spaces.items()}
+        prepared = {key: self._preprocess(seen[key], space, bfloat16) for key, space in parts_spaces.items()}
         for scaler in self.feature_scalers:
             prepared[scaler.key] = scaler(prepared[scaler.key])
-        return from_entries(prepared)
+        return prepared
 
     def measure(self, obs: PyTorchObs, rewards: th.Tensor, discounts: th.Tensor) -> None:
         """Show a batch of transitions to the scalers."""
-        seen = self.view(obs)
+        seen = entries(self.view(obs))
         for scaler in self.feature_scalers:
-            scaler.measure(entries(seen)[scaler.key])
-        if isinstance(self.features_extractor, PooledCNN):
-            self.features_extractor.background.measure(self._prepare(seen[:BACKGROUND_IMAGES]))
+            scaler.measure(seen[scaler.key])
+        few = {key: values[:BACKGROUND_IMAGES] for key, values in seen.items()}
+        for key, cnn in pooled_cnns(self.features_extractor).items():
+            cnn.background.measure(self._prepare(few)[key])
         if self.value_scaler is not None:
             self.value_scaler.measure(rewards, discounts)
 
     def scalers(self) -> list[nn.Module]:
         scalers = list(self.feature_scalers)
-        if isinstance(self.features_extractor, PooledCNN):
-            scalers.append(self.features_extractor.background)
+        scalers += [cnn.background for cnn in pooled_cnns(self.features_extractor).values()]
         if self.value_scaler is not None:
             scalers.append(self.value_scaler)
         return scalers

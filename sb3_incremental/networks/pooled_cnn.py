@@ -1,15 +1,16 @@
-"""The steady preset's features extractor for images, which is made to learn from few steps on a CPU."""
+"""The steady preset's features extractors for images, which are made to learn from few steps on a CPU."""
 
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from stable_baselines3.common.preprocessing import get_flattened_obs_dim, is_image_space
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor
 from torch import nn
 from torch.nn import functional as F
 
 from sb3_incremental.networks.extractors import image_shape, too_small
 from sb3_incremental.networks.halving import halve
 from sb3_incremental.networks.scalers import Background
-from sb3_incremental.spaces import WHOLE
+from sb3_incremental.spaces import WHOLE, shape_of
 
 #: An image is halved for as long as its shorter side has at least so many pixels.
 HALVED_FROM = 64
@@ -68,6 +69,35 @@ class PooledCNN(BaseFeaturesExtractor):
         patterns = self.find_patterns(parts)
         anywhere = F.max_pool2d(patterns, patterns.shape[2:])
         return th.cat([_flat(places), _flat(anywhere)], dim=1)
+
+
+class PooledEntries(CombinedExtractor):
+    """Has a :class:`PooledCNN` for each image of a Dict that is large enough, and flattens the other entries."""
+
+    def __init__(self, observation_space: spaces.Dict) -> None:
+        extractors = nn.ModuleDict()
+        n_features = 0
+        for key, space in observation_space.spaces.items():
+            if isinstance(space, spaces.Box) and is_large_image(space):
+                cnn = PooledCNN(space)
+                extractors[key] = cnn
+                n_features += cnn.features_dim
+            else:
+                extractors[key] = nn.Flatten()
+                n_features += get_flattened_obs_dim(space)
+        # The parent's constructor would build a NatureCNN for each image.
+        BaseFeaturesExtractor.__init__(self, observation_space, n_features)
+        self.extractors = extractors
+
+
+def is_large_image(space: spaces.Space) -> bool:
+    return is_image_space(space) and min(shape_of(space)[1:]) >= SMALLEST_SIDE
+
+
+def pooled_cnns(extractor: nn.Module | None) -> dict[str, PooledCNN]:
+    """Those of a features extractor, by the entry of the observation that each reads."""
+    readers = extractor.extractors.items() if isinstance(extractor, CombinedExtractor) else [(WHOLE, extractor)]
+    return {key: reader for key, reader in readers if isinstance(reader, PooledCNN)}
 
 
 def _flat(maps: th.Tensor) -> th.Tensor:

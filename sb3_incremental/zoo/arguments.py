@@ -9,10 +9,9 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.noise import ActionNoise, NormalActionNoise, OrnsteinUhlenbeckActionNoise
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.preprocessing import is_image_space
-from stable_baselines3.common.type_aliases import TrainFrequencyUnit
 
 from sb3_incremental.agents import IncrementalAgent
-from sb3_incremental.agents.steady import steady_pace
+from sb3_incremental.agents.steady import pace_with
 from sb3_incremental.zoo.expressions import value_of
 from sb3_incremental.zoo.keys import EXPAND_KEYS, GROWTH_KEYS, NOISE_KEYS, SET_BY_FLAGS, ZOO_KEYS, Config
 from sb3_incremental.zoo.signatures import parameters_of
@@ -74,16 +73,14 @@ def action_noise(config: Config, action_space: spaces.Space) -> ActionNoise:
     return noise(mean=np.zeros(action_space.shape), sigma=np.full(action_space.shape, config["noise_std"]))
 
 
-def arguments_of(model: BaseAlgorithm) -> dict[str, Any]:
+def arguments_of(model: BaseAlgorithm, n_envs: int) -> dict[str, Any]:
     """The arguments that make a new agent with the settings of this one, for an env that may have other spaces."""
     names = parameters_of(type(model)).keys() - {*SET_BY_FLAGS, "action_noise", "first_stage"}
     arguments = {name: getattr(model, name) for name in names if hasattr(model, name)}
     arguments["policy"] = model.policy_class
     if isinstance(model, IncrementalAgent):
         arguments["exploration"] = model.exploration.options()
-        if _has_presets_pace(model):
-            # The preset chooses it again, for the new number of envs.
-            del arguments["train_freq"], arguments["gradient_steps"]
+        arguments["train_freq"], arguments["gradient_steps"] = pace_with(model, n_envs)
     # SB3 fills these in from the spaces, where the user gave none.
     if arguments.get("target_entropy") == -np.prod(model.action_space.shape or ()):
         del arguments["target_entropy"]
@@ -92,10 +89,3 @@ def arguments_of(model: BaseAlgorithm) -> dict[str, Any]:
         if buffer is not None and buffer.__module__.endswith(".buffers"):
             del arguments[f"{kind}_buffer_class"], arguments[f"{kind}_buffer_kwargs"]
     return arguments
-
-
-def _has_presets_pace(model: IncrementalAgent) -> bool:
-    if model.preset is None:
-        return False
-    frequency, gradient_steps = steady_pace(model.policy_class, model.n_envs)
-    return model.train_freq == (frequency, TrainFrequencyUnit.STEP) and model.gradient_steps == gradient_steps

@@ -110,7 +110,7 @@ class TrainedStart:
 
     def _retrained(self, env: VecEnv) -> BaseAlgorithm:
         config = self.envs.config
-        arguments = arguments_of(self._model)
+        arguments = arguments_of(self._model, env.num_envs)
         if config.get("net_arch") is not None:
             arguments["policy_kwargs"] = arguments["policy_kwargs"] | {"net_arch": config["net_arch"]}
         if "first_stage" in config:
