@@ -91,7 +91,7 @@ def agent_and_options(workload, contender):
     else:
         library = "sb3_incremental"
         class_name, _, variant = contender.partition(" ")
-        own_options = VARIANTS[variant] | {"cuda_graphs": True, "preset": "steady" if workload.is_steady else None}
+        own_options = VARIANTS[variant] | {"preset": "steady" if workload.is_steady else None}
     agent = getattr(importlib.import_module(library), class_name)
     return agent, own_options | COMMON | workload.options
 

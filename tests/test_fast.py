@@ -24,7 +24,7 @@ STABLE = {"optimizer_class": th.optim.Adam, "optimizer_kwargs": {"eps": 1e-3}}
 
 def assert_fast_equals_plain(agent, make_env, steps=60, callback=lambda: None, policy_kwargs=STABLE, **options):
     def train(fast):
-        model = small(agent, make_env(), fast=fast, cuda_graphs=True, policy_kwargs=dict(policy_kwargs), **options)
+        model = small(agent, make_env(), fast=fast, policy_kwargs=dict(policy_kwargs), **options)
         return model.learn(steps, callback())
 
     fast = train(fast=True)

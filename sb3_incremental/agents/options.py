@@ -112,7 +112,7 @@ class AgentOptions:
     :param overlap: Make each round's updates while the envs take its last step, which those updates then cannot see.
         That saves time if the envs run in threads or processes of their own.
     :param fast: Record PyTorch's calls and repeat them, and fuse Adam. False runs plain PyTorch, for debugging.
-    :param cuda_graphs: Do that on a GPU too. Off by default, because it has not yet been run on one.
+    :param cuda_graphs: Do that on an NVIDIA GPU too, as CUDA graphs.
     :param bfloat16: Run the features extractor in bfloat16 during updates. Weights, the head and acting stay float32.
     """
 
@@ -162,7 +162,7 @@ class AgentOptions:
     first_stage: int = 0
     overlap: bool = False
     fast: bool = True
-    cuda_graphs: bool = False
+    cuda_graphs: bool = True
     bfloat16: bool = False
 
 

@@ -1,14 +1,18 @@
 """Running a function as one CUDA graph, fed by one host-to-device copy."""
 
 import gc
+import logging
 import math
-from collections.abc import Callable
-from typing import Generic, TypeVar
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch as th
 
 from sb3_incremental.fast.recorder import Recorder
+
+logger = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
@@ -18,7 +22,7 @@ ALIGNMENT = 256
 class CudaGraph(Generic[Result]):
     """Runs ``function`` once on copies of ``arrays``, and launches a graph of its kernels from then on.
 
-    A launch overwrites the result of the one before.
+    A launch overwrites the result of the one before. If the capture fails, it is not ``repeatable``.
     """
 
     def __init__(
@@ -64,16 +68,39 @@ class CudaGraph(Generic[Result]):
     ) -> None:
         """Capturing runs the function's Python, but none of its kernels."""
         self._graph = th.cuda.CUDAGraph()
-        # Collecting an old graph in the middle of a capture would break it.
-        was_collecting = gc.isenabled()
-        gc.disable()
+        pool = th.cuda.graph_pool_handle()
         try:
-            capture = th.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local")
-            with th.cuda.device(self._device), capture:
+            with _capturing(self._graph, stream, pool):
                 self._result = function(inputs)
-        finally:
-            if was_collecting:
-                gc.enable()
+        except RuntimeError as error:
+            logger.info("A function is not recorded, because its capture failed: %s", error)
+            self.repeatable = False
+            _leave_failed_capture(stream, pool)
+
+
+@contextmanager
+def _capturing(graph: th.cuda.CUDAGraph, stream: th.cuda.Stream, pool: Any = None) -> Iterator[None]:
+    with ExitStack() as stack:
+        if gc.isenabled():
+            # Collecting an old graph in the middle of a capture would break it.
+            gc.disable()
+            stack.callback(gc.enable)
+        # Graphs would share cuBLAS's workspace, which torch frees with the first of them. Each makes its own instead.
+        th._C._cuda_clearCublasWorkspaces()
+        stack.callback(th._C._cuda_clearCublasWorkspaces)
+        # torch.cuda.graph stays on the stream if the capture fails.
+        stack.enter_context(th.cuda.stream(stream))
+        stack.enter_context(th.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"))
+        yield
+
+
+def _leave_failed_capture(stream: th.cuda.Stream, pool: Any) -> None:
+    """torch's allocator and its random generator may both believe that the capture is still going on."""
+    with suppress(RuntimeError):
+        th._C._cuda_endAllocateToPool(stream.device_index, pool)
+    # Only the end of a good capture resets the generator.
+    with _capturing(th.cuda.CUDAGraph(), stream):
+        th.zeros(1, device=stream.device)
 
 
 def _padded_size(array: np.ndarray) -> int:

@@ -26,6 +26,7 @@ PRIVATE_API = (
     "torch.optim.optimizer:_global_optimizer_pre_hooks",
     "torch.utils._python_dispatch:TorchDispatchMode",
 )
+PRIVATE_CUDA_API = ("torch._C:_cuda_clearCublasWorkspaces", "torch._C:_cuda_endAllocateToPool")
 
 # What the modules of these packages do depends only on their attributes and on the shapes of their inputs.
 TORCH_LAYERS = "torch.nn.modules."
@@ -61,13 +62,15 @@ RESHAPES = frozenset({"as_strided_", "squeeze_", "t_", "transpose_", "unsqueeze_
 
 def can_record(device: th.device) -> bool:
     """Whether this release of torch can make recordings on this device."""
-    return device.type in ("cpu", "cuda") and _has_private_api()
+    if device.type == "cuda":
+        return _all_exist(PRIVATE_API + PRIVATE_CUDA_API)
+    return device.type == "cpu" and _all_exist(PRIVATE_API)
 
 
 @cache
-def _has_private_api() -> bool:
+def _all_exist(names: tuple[str, ...]) -> bool:
     try:
-        for name in PRIVATE_API:
+        for name in names:
             pkgutil.resolve_name(name)
     except (ImportError, AttributeError):
         return False

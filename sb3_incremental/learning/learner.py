@@ -131,8 +131,11 @@ class Learner:
                 values = self.values(self.target, inputs.observations, **self._precision())
                 rewards = advantage_rewards(rewards, values, inputs.actions, self.rule.advantage_learning)
         self.policy.set_training_mode(True)
-        outputs = self.loss.outputs(self.online, inputs.observations, **self.noise, **self._precision())
-        self.policy.set_training_mode(False)
+        try:
+            outputs = self.loss.outputs(self.online, inputs.observations, **self.noise, **self._precision())
+        finally:
+            # Training goes on after a CUDA graph's capture has failed in here.
+            self.policy.set_training_mode(False)
         current = pick(outputs, inputs.actions)
         if self._value_scaler is not None:
             # Huber's loss and the gradient's clipping have a scale, which must not depend on the task's units.
