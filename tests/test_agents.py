@@ -232,7 +232,7 @@ def test_masked_actions_stay_out_of_targets():
         model.q_net_target.q_net[-1].weight.zero_()
         model.q_net_target.q_net[-1].bias.copy_(th.tensor([9.0, 2.0, 1.0]))
     batch = model.replay_buffer.gather(np.arange(21))
-    values = model.q_net_target(th.as_tensor(batch.next_observations))
+    values = model.q_net_target(th.as_tensor(batch.next_observations, device=model.device)).cpu()
     best = best_next(values, values, th.as_tensor(batch.next_masks)).detach().numpy()
     # A truncated episode's last mask is lost in the reset, so that transition has no target.
     known = np.arange(21) % 7 != 6

@@ -1,6 +1,7 @@
 """What only a CUDA graph can get wrong. Where there is a GPU, most of the other tests run on it as well."""
 
 import gc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -9,8 +10,9 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import nn
 from toys import AGENTS, Noise, assert_same_weights, box, image, samples, small
 
-from sb3_incremental import DAEDQN
+from sb3_incremental import DAEDQN, DAERainbow
 from sb3_incremental.fast import Captured
+from sb3_incremental.learning.categorical import project_distribution
 
 pytestmark = pytest.mark.skipif(not th.cuda.is_available(), reason="needs an NVIDIA GPU")
 
@@ -25,6 +27,37 @@ def test_graphs_are_the_default_and_a_seeded_run_repeats(agent, space, preset):
     assert first.device.type == "cuda"
     assert first.learner._step.captured.was_repeated
     assert_same_weights(first, second)
+
+
+def test_a_distribution_is_projected_as_on_the_cpu():
+    th.manual_seed(0)
+    arguments = 3 * th.randn(32, 51), th.randn(32, 51).softmax(dim=1), th.linspace(-4, 5, 51)
+    projected = project_distribution(*[tensor.cuda() for tensor in arguments])
+    th.testing.assert_close(projected.cpu(), project_distribution(*arguments))
+
+
+@pytest.mark.parametrize("gradient_steps", [1, 4])
+def test_the_logged_loss_is_the_cpus_and_divergence_is_reported_at_once(gradient_steps):
+    on_cpu, on_gpu = [small(DAEDQN, Noise(), device=device, learning_starts=99).learn(20) for device in ("cpu", "cuda")]
+    losses = []
+    for model in (on_cpu, on_gpu):
+        model.set_random_seed(0)
+        model.train(gradient_steps, 8)
+        losses.append(model.logger.name_to_value["train/loss"])
+    assert losses[1] == pytest.approx(losses[0], rel=1e-4)
+    next(on_gpu.q_net.parameters()).detach().fill_(th.nan)
+    with pytest.raises(FloatingPointError):
+        on_gpu.train(gradient_steps, 8)
+
+
+def test_a_thread_may_capture_while_another_trains_with_noise():
+    model = small(DAERainbow, Noise()).learn(20)
+    with ThreadPoolExecutor(1) as pool:
+        answers = [pool.submit(model.q_values, samples(box(3), count)) for count in range(1, 21)]
+        while not answers[-1].done():
+            model.train(5, 8)
+    assert [answer.result().shape for answer in answers] == [(count, 3) for count in range(1, 21)]
+    assert len(model._actor.predictor._values.recordings) == 20
 
 
 def test_graphs_can_be_turned_off():

@@ -165,7 +165,7 @@ def test_a_q_network_that_reads_the_observation_itself_trains_with_dae():
             return Doubling(**self._update_features_extractor(self.net_args))
 
     model = DAEDQN(Policy, Noise(), buffer_size=100, learning_starts=10).learn(40)
-    expected = model.q_net.q_net(2 * th.ones(1, 3)).detach()
+    expected = model.q_net.q_net(2 * th.ones(1, 3, device=model.device)).detach().cpu()
     np.testing.assert_allclose(model.q_values(np.ones(3, np.float32)), expected, atol=1e-6)
     assert model._n_updates == 8
 
@@ -174,13 +174,13 @@ def test_a_q_network_that_reads_the_observation_itself_trains_with_dae():
 def test_a_saved_network_loads_by_its_class(agent, tmp_path):
     network = small(agent, ExpandingActions(Noise(), [[0, 2], [1]])).learn(30).learner.online
     network.save(tmp_path / "network")
-    observations = th.as_tensor(samples(box(3)))
+    observations = th.as_tensor(samples(box(3)), device=network.device)
     th.testing.assert_close(type(network).load(tmp_path / "network")(observations), network(observations))
 
 
 @pytest.mark.parametrize("agent", [IncrementalDQN, IncrementalQRDQN])
 def test_an_exported_policy_takes_any_number_of_discrete_observations(agent):
-    model = small(agent, Noise(spaces.Discrete(9)))
+    model = small(agent, Noise(spaces.Discrete(9)), device="cpu")
     program = th.export.export(model.policy.eval(), (th.arange(2),), dynamic_shapes=({0: th.export.Dim.DYNAMIC},))
     np.testing.assert_array_equal(program.module()(th.arange(9)), model.predict(np.arange(9), deterministic=True)[0])
 

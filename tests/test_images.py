@@ -107,7 +107,8 @@ def test_the_network_gains_channels_actions_and_units(agent, side):
     model.expand(Noise(screen(3, side, side), 4), observation_map=[0, 2], net_arch=[48])
     np.testing.assert_allclose(model.q_values(pictures)[:, :3], before, atol=1e-4)
     model.learn(96).train(64, batch_size=4)
-    assert model.learner.target.features_extractor.background.image[1].mean() == pytest.approx(0.5, abs=0.05)
+    background = model.learner.target.features_extractor.background
+    assert background.image[1].mean().item() == pytest.approx(0.5, abs=0.05)
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32])
@@ -129,7 +130,7 @@ def test_a_channel_that_never_changes_retires_and_moves_no_value(dtype):
 def test_floats_in_any_units_are_images_too():
     space = spaces.Box(1000, 2000, (1, 64, 64), np.float32)
     model = steady(IncrementalDQN, Noise(space)).learn(64)
-    assert model.learner.online.features_extractor.background.image.mean() == pytest.approx(0, abs=0.1)
+    assert model.learner.online.features_extractor.background.image.mean().item() == pytest.approx(0, abs=0.1)
 
 
 def test_the_preset_samples_by_priority_unless_the_buffer_is_the_users():
@@ -179,7 +180,7 @@ def test_a_dict_gains_a_sensor_and_a_camera_and_the_channels_of_like_cameras_mov
     np.testing.assert_allclose(model.q_values(new)[:, :3], before, atol=1e-4)
     model.learn(96).train(64, batch_size=4)
     background = model.learner.target.features_extractor.extractors["depth"].background
-    assert background.image.mean() == pytest.approx(0.5, abs=0.05)
+    assert background.image.mean().item() == pytest.approx(0.5, abs=0.05)
 
 
 def test_the_pace_for_vectors_outlasts_a_new_camera_and_more_envs():

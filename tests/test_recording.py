@@ -83,6 +83,7 @@ OTHER_LAYERS = {
     "hooked spectral_norm": lambda: nn.utils.spectral_norm(linear()),
 }
 LAYERS = RECORDED_LAYERS | OTHER_LAYERS
+PLAIN_ON_A_GPU = {"GRU", "RNN"}
 
 
 class Trainer:
@@ -128,7 +129,7 @@ def assert_same_outcome(fast, plain):
 def test_each_layer_trains_as_it_does_plainly(layer):
     fast = Trainer([layer], fast=True).train(4)
     assert_same_outcome(fast, Trainer([layer], fast=False).train(4))
-    if layer in RECORDED_LAYERS and DEVICE == CPU:
+    if layer in RECORDED_LAYERS and (DEVICE == CPU or layer not in PLAIN_ON_A_GPU):
         assert fast.step.captured.recordings
         assert fast.predict.recordings
 
@@ -386,7 +387,9 @@ def test_a_thread_that_predicts_never_meets_the_training_mode_of_another(fast):
 
     def loss(inputs):
         trainer.network.train()
-        thread.start()
+        # A CUDA graph runs this twice, the second time to capture it.
+        if thread.ident is None:
+            thread.start()
         thread.join(timeout=0.05)
         outputs = trainer.network(inputs)
         trainer.network.eval()

@@ -30,7 +30,7 @@ def test_a_run_in_memory_is_the_commands_run():
     assert [path.name for path in Path().iterdir()] == ["config.yml"]
 
     run("train", "--env", "Gauges-v0", "-conf", "config.yml", "--seed", 4, "--device", "cpu")
-    assert_same_weights(own.model, DAEDQN.load("logs/dae_dqn/Gauges-v0_1/Gauges-v0.zip"))
+    assert_same_weights(own.model, DAEDQN.load("logs/dae_dqn/Gauges-v0_1/Gauges-v0.zip", device="cpu"))
     assert summary("logs/dae_dqn/Gauges-v0_1") == own.summary(score) | {"format": 1, "env": "Gauges-v0"}
 
 

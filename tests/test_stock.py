@@ -107,7 +107,7 @@ def test_actions_and_values_stay_through_reordering_and_widening(algorithm, poli
     file = io.BytesIO()
     new.learn(16, reset_num_timesteps=False).save(file)
     assert new.num_timesteps >= 32
-    th.testing.assert_close(algorithm.load(file).policy.state_dict(), new.policy.state_dict())
+    th.testing.assert_close(algorithm.load(file, device="cpu").policy.state_dict(), new.policy.state_dict())
     th.testing.assert_close(values(old, as_old(observations), actions), before)
 
 

@@ -171,11 +171,11 @@ def test_a_normalised_dqn_of_the_zoos_own_grows_with_its_statistics_and_replay(m
     train()
     old = zip_of(1, "dqn")
     run("train", *QUIET, "-i", old, "--expand", "--env-kwargs", "features:abc", "--save-replay-buffer", *ONE_STEP)
-    model = IncrementalDQN.load(zip_of(1, "incremental_dqn"))
+    model = IncrementalDQN.load(zip_of(1, "incremental_dqn"), device="cpu")
     model.load_replay_buffer("logs/incremental_dqn/Gauges-v0_1/replay_buffer.pkl")
     assert (model.gamma, model.replay_buffer.size()) == (0.7, model.num_timesteps)
     np.testing.assert_allclose(statistics(1, "incremental_dqn").mean[:2], statistics(1, "dqn").mean, rtol=0.05)
-    expected = DQN.load(old).q_net(th.tensor([[0.5, -1]]))
+    expected = DQN.load(old, device="cpu").q_net(th.tensor([[0.5, -1]]))
     th.testing.assert_close(model.q_net(th.tensor([[0.5, -1, 9]])), expected)
 
 

@@ -263,7 +263,6 @@ class IncrementalAgent(AgentOptions, OffPolicyAlgorithm):
             self._loop.owes_updates = False
         if not self.exploration.predicts_with_training_epsilon and self._actor.epsilon is not None:
             self.exploration_rate = self._actor.epsilon
-        self._log_loss(self.learner.unread_loss())
         return self
 
     def _setup_learn(
@@ -352,15 +351,12 @@ class IncrementalAgent(AgentOptions, OffPolicyAlgorithm):
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
         self._follow_policy()
         self._update_learning_rate(self.policy.optimizer)
-        self._log_loss(loop.update(self, gradient_steps, batch_size))
-        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
-
-    def _log_loss(self, loss: float | None) -> None:
+        loss = loop.update(self, gradient_steps, batch_size)
         if loss is not None:
             self.logger.record("train/loss", loss)
+        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
 
     def dump_logs(self) -> None:
-        self._log_loss(self.learner.unread_loss())
         self.logger.record("rollout/stage", self.stage)
         epsilon = self.exploration_rate if self._actor.epsilon is None else self._actor.epsilon
         self.logger.record("exploration/epsilon", epsilon)

@@ -244,7 +244,7 @@ def _train_rounds(model: "Agent", gradient_steps: int, n_collected: int) -> None
 
 
 def update(model: "Agent", gradient_steps: int, batch_size: int) -> float | None:
-    """One round of updates. Returns their mean loss, unless a GPU would have to wait for it."""
+    """One round of updates. Returns their mean loss, if there are any."""
     learner = model.learner
     replay = _replay(model)
     if model.settling is None:

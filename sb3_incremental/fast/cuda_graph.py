@@ -3,6 +3,7 @@
 import gc
 import logging
 import math
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, Generic, TypeVar
@@ -18,6 +19,9 @@ Result = TypeVar("Result")
 
 ALIGNMENT = 256
 
+# During a capture, torch's random generator refuses to serve another thread's launch.
+_GENERATOR = threading.RLock()
+
 
 class CudaGraph(Generic[Result]):
     """Runs ``function`` once on copies of ``arrays``, and launches a graph of its kernels from then on.
@@ -28,19 +32,21 @@ class CudaGraph(Generic[Result]):
     def __init__(
         self, function: Callable[[list[th.Tensor]], Result], arrays: list[np.ndarray], device: th.device, max_bytes: int
     ) -> None:
-        self._device = device
+        # The staging memory may have been that of a dropped graph, whose last launch is still to read it.
+        th.cuda.synchronize(device)
         self._staging = th.empty(sum(map(_padded_size, arrays)), dtype=th.uint8, pin_memory=True)
         self._packed = th.empty_like(self._staging, device=device)
         self._staged = [tensor.numpy() for tensor in _unpack(self._staging, arrays)]
-        self._uploaded = th.cuda.Event()
-        self._upload(arrays)
+        self._finished = th.cuda.Event()
+        self._device_index = self._packed.device.index
+        self._stage(arrays)
+        self._packed.copy_(self._staging)
         inputs = _unpack(self._packed, arrays)
 
         # The first run shows whether a graph can hold the function. It also lets cuBLAS and cuDNN set themselves up,
         # which they must do outside a capture and on the capture's stream.
         stream = th.cuda.Stream(device)
         recorder = Recorder(device, max_bytes)
-        th.cuda.synchronize(device)
         with th.cuda.stream(stream):
             self.first_result = recorder.run(function, inputs)
         th.cuda.synchronize(device)
@@ -48,20 +54,21 @@ class CudaGraph(Generic[Result]):
         self.n_bytes = recorder.n_bytes
         recorder.calls.clear()
         if self.repeatable:
-            self._capture(function, inputs, stream)
+            with _GENERATOR:
+                self._capture(function, inputs, stream)
 
     def __call__(self, arrays: list[np.ndarray]) -> Result:
-        self._upload(arrays)
-        self._graph.replay()
+        self._stage(arrays)
+        with _GENERATOR:
+            self._graph.replay()
+        self._finished.record(th.cuda.current_stream(self._device_index))
         return self._result
 
-    def _upload(self, arrays: list[np.ndarray]) -> None:
-        # The last copy may still be reading the staging memory.
-        self._uploaded.synchronize()
+    def _stage(self, arrays: list[np.ndarray]) -> None:
+        # The last launch may still be reading the staging memory.
+        self._finished.synchronize()
         for staged, array in zip(self._staged, arrays, strict=True):
             staged[...] = array
-        self._packed.copy_(self._staging, non_blocking=True)
-        self._uploaded.record(th.cuda.current_stream(self._device))
 
     def _capture(
         self, function: Callable[[list[th.Tensor]], Result], inputs: list[th.Tensor], stream: th.cuda.Stream
@@ -71,6 +78,7 @@ class CudaGraph(Generic[Result]):
         pool = th.cuda.graph_pool_handle()
         try:
             with _capturing(self._graph, stream, pool):
+                self._packed.copy_(self._staging, non_blocking=True)
                 self._result = function(inputs)
         except RuntimeError as error:
             logger.info("A function is not recorded, because its capture failed: %s", error)

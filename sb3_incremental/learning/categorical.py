@@ -31,12 +31,21 @@ def project_distribution(values: th.Tensor, probabilities: th.Tensor, support: t
     """
     last = support.shape[0] - 1
     positions = ((values - support[0]) / (support[-1] - support[0]) * last).clamp_(0, last)
+    if not positions.is_cpu:
+        return _project_densely(positions, probabilities)
     # This clamp also makes an index of NaN, which then reaches the loss and is reported there.
     below = positions.long().clamp_(0, last - 1)
     to_above = (positions - below) * probabilities
     projected = th.zeros_like(probabilities).scatter_add_(1, below, probabilities - to_above)
     projected[:, 1:].scatter_add_(1, below, to_above)
     return projected
+
+
+def _project_densely(positions: th.Tensor, probabilities: th.Tensor) -> th.Tensor:
+    """A GPU scatters its sums in an order that varies, so that a seeded run would not repeat."""
+    atoms = th.arange(positions.shape[1], device=positions.device)
+    shares = (1 - (positions.unsqueeze(2) - atoms).abs()).clamp_(min=0)
+    return (shares * probabilities.unsqueeze(2)).sum(dim=1)
 
 
 def categorical_cross_entropy(logits: th.Tensor, target_probabilities: th.Tensor) -> th.Tensor:

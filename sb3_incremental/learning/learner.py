@@ -89,7 +89,6 @@ class Learner:
         self._is_on_cpu = policy.device.type == "cpu"
         n_features = sum(math.prod(shape_of(space)) for space in entries(policy.observation_space).values())
         self._may_burst = self._is_on_cpu and n_features <= BURST_MAX_FEATURES and not (self.noise or loss.adapts)
-        self._unread_loss: th.Tensor | None = None
 
         networks = [self.online, self.target]
         self._step = GradientStep(self._loss, policy.optimizer, networks, fast=records, depends_on=self._read_rule)
@@ -102,24 +101,23 @@ class Learner:
         return policy is self.policy and policy._modules == self._children and policy.optimizer is self._step.optimizer
 
     def train(self, replay: Replay, sample: Sampler, gradient_steps: int, batch_size: int, rule: Rule) -> float | None:
-        """Returns the mean loss. On a GPU, which would have to wait for it, :meth:`unread_loss` has the last one."""
+        """Returns the mean loss, if there was an update."""
         self.rule = rule
         self._step.max_grad_norm = rule.max_grad_norm
         is_burst = gradient_steps > 1 and self._may_burst and replay.can_sample_ahead
         draw = self._in_bursts if is_burst else self._one_by_one
         batches = draw(sample, gradient_steps, batch_size)
-        total = 0.0
+        total: float | th.Tensor = 0.0
         for number, (inputs, slots) in enumerate(batches):
             loss, priorities, *targets = self._step(*inputs, unchanged=is_burst and number > 0)
-            if self._is_on_cpu:
-                total += _finite(loss)
-            else:
-                self._unread_loss = loss
+            is_read_now = self._is_on_cpu or gradient_steps == 1
+            # Otherwise the next batch is sampled while the GPU works on this one.
+            total += _finite(loss) if is_read_now else loss
             if replay.is_prioritized:
                 replay.update_priorities(slots, priorities.cpu().numpy())
             if targets:
                 self.loss.adapt(self.networks, self.policy.optimizer, targets[0])
-        return total / gradient_steps if self._is_on_cpu and gradient_steps else None
+        return _finite(total) / gradient_steps if gradient_steps else None
 
     def _loss(self, *columns: th.Tensor) -> tuple[th.Tensor, ...]:
         """The mean loss of some :class:`Inputs`, each one's priority, and their targets if the loss adapts to them."""
@@ -272,11 +270,6 @@ class Learner:
         counted = errors[~np.isin(inputs.actions, ignored_actions)]
         return float(counted.mean()) if len(counted) else 0.0
 
-    def unread_loss(self) -> float | None:
-        loss = self._unread_loss
-        self._unread_loss = None
-        return None if loss is None else _finite(loss)
-
     def _precision(self) -> dict[str, bool]:
         return {"bfloat16": True} if self.rule.bfloat16 else {}
 
@@ -306,8 +299,8 @@ def _rows(column: Any, index: slice | np.ndarray) -> Any:
     return None if column is None else column[index]
 
 
-def _finite(loss: th.Tensor) -> float:
-    value = loss.item()
+def _finite(loss: th.Tensor | float) -> float:
+    value = float(loss)
     if not math.isfinite(value):
         raise FloatingPointError(DIVERGED)
     return value
