@@ -317,6 +317,17 @@ def test_a_repeat_gives_exactly_what_the_function_does(expression):
     assert function.recordings
 
 
+@pytest.mark.parametrize("name", ["mse_loss", "huber_loss", "smooth_l1_loss", "binary_cross_entropy_with_logits"])
+def test_a_mean_loss_repeats_without_a_warning(name, capfd):
+    loss = getattr(nn.functional, name)
+    function = Captured(lambda x: (loss(x, x / 2),), [], CPU, enabled=True)
+    for value in (0.1, 0.4):
+        inputs = np.full((4, 2), value, np.float32)
+        assert function(inputs)[0] == loss(th.tensor(inputs), th.tensor(inputs / 2))
+    assert function.was_repeated
+    assert capfd.readouterr().err == ""
+
+
 @pytest.mark.parametrize("read", [float, lambda x: x.tolist(), lambda x: x.numpy(), np.asarray])
 def test_a_function_that_branches_on_values_is_not_repeated(read):
     function = Captured(lambda x: (x + 1 if read(x.sum()) > 0 else x - 1,), [], CPU, enabled=True)

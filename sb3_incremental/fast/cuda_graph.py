@@ -96,6 +96,8 @@ def _capturing(graph: th.cuda.CUDAGraph, stream: th.cuda.Stream, pool: Any = Non
         # Graphs would share cuBLAS's workspace, which torch frees with the first of them. Each makes its own instead.
         th._C._cuda_clearCublasWorkspaces()
         stack.callback(th._C._cuda_clearCublasWorkspaces)
+        # A capture begins by zeroing the generator's offset on its stream, which must not overtake the next launch.
+        stack.callback(stream.synchronize)
         # torch.cuda.graph stays on the stream if the capture fails.
         stack.enter_context(th.cuda.stream(stream))
         stack.enter_context(th.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"))

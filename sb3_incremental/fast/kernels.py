@@ -42,7 +42,9 @@ def bind(call: Call, needed: list[bool]) -> Kernel:
     if call.name in ARITHMETIC:
         return partial(getattr(th, call.name), *_operands(call), **call.kwargs, out=call.outputs[0])
     variant = _out_variant(call.operation)
-    if variant is None or any(output is None for output in call.outputs):
+    # Given out=, a loss that is a mean first resizes that tensor, and warns of it.
+    is_reduced_loss = call.name.endswith("_loss") and call.outputs[0].ndim == 0
+    if variant is None or is_reduced_loss or any(output is None for output in call.outputs):
         function = getattr(th, call.name) if call.name in FUNCTIONS else call.operation.op
         return _storing(partial(function, *call.args, **call.kwargs), call.outputs, needed)
     if call.name in FUNCTIONS:

@@ -47,7 +47,7 @@ OPERATIONS = frozenset(
     addmm addmv baddbmm bmm convolution dot mm mv
     _log_softmax _safe_softmax _softmax _prelu_kernel celu elu gelu glu hardshrink hardsigmoid hardswish hardtanh
     leaky_relu log_sigmoid log_sigmoid_forward mish silu softplus softshrink threshold
-    cudnn_batch_norm native_batch_norm native_group_norm native_layer_norm
+    _fused_rms_norm cudnn_batch_norm native_batch_norm native_group_norm native_layer_norm
     _adaptive_avg_pool2d adaptive_max_pool2d avg_pool2d max_pool2d_with_indices
     constant_pad_nd pixel_shuffle pixel_unshuffle reflection_pad2d replication_pad2d upsample_nearest2d
     _native_multi_head_attention _scaled_dot_product_flash_attention_for_cpu _transformer_encoder_layer_fwd
