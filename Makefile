@@ -1,8 +1,8 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint docs install
+.PHONY: demo test lint docs install box2d
 
 demo: $(INSTALLED)
 	$(BIN)/sb3-incremental train --algo dae_dqn --env ExpandingWorld-v0 --seed 0 --num-threads 1 --device cpu --log-interval 200
@@ -20,9 +20,12 @@ docs: $(INSTALLED)
 
 install: $(INSTALLED)
 
-# torch goes first, so that no other package picks its version.
+# LunarLander's physics has no wheel for this Python. Building it takes a C++ compiler, and swig on the path.
+box2d: $(INSTALLED)
+	$(BIN)/pip install -q swig
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pip install -q -c constraints.txt --no-build-isolation box2d-py
+
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q -c constraints.txt torch
 	$(BIN)/pip install -q -c constraints.txt -e ".[dev]"
 	touch $@

@@ -65,7 +65,7 @@ def _mask_places(entry: spaces.Space, action_space: spaces.Space) -> np.ndarray:
             f"The observation {MASK_KEY!r} is {entry}, but a mask for {action_space} has {sizes.sum()} entries. "
             "Give it that size, or another name if it is no mask."
         )
-    values = np.stack(np.unravel_index(np.arange(sizes.prod()), sizes), axis=1)
+    values = np.stack(np.unravel_index(np.arange(sizes.prod()), sizes.tolist()), axis=1)
     # In a stack of frames, the newest mask comes last.
     first_place = length - sizes.sum()
     return first_place + np.cumsum(sizes) - sizes + values

@@ -33,6 +33,7 @@ GAINS = {
 
 @pytest.mark.parametrize("name", TASKS)
 def test_growth_finds_what_a_task_gains_and_what_it_keeps(name):
+    pytest.importorskip(TASKS[name].needs)
     old, new = (DummyVecEnv([lambda k=k: gym.make(TASKS[name].env, release=k)]) for k in (1, 2))
     growth = find_growth(read_interface(old), read_interface(new))
     (features,) = growth.entries.values()

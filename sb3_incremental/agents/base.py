@@ -4,7 +4,7 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch as th
@@ -23,7 +23,6 @@ from stable_baselines3.common.type_aliases import (
 )
 from stable_baselines3.common.utils import get_parameters_by_name
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
-from typing_extensions import Self
 
 from sb3_incremental.acting.actor import Actor
 from sb3_incremental.acting.predictor import Predictor

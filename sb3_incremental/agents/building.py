@@ -45,7 +45,7 @@ def generator_for(strategy: Exploration, seed: int | None) -> np.random.Generato
     return make_generator(seed, None if strategy.draws_as_sb3 else STRATEGY_STREAM)
 
 
-def take_arguments(model: "IncrementalAgent", given: dict[str, Any]) -> None:
+def take_arguments(model: IncrementalAgent, given: dict[str, Any]) -> None:
     """Make attributes of the constructor's arguments. The preset, and then the defaults, fill in for those left out."""
     policy = given.pop("policy")
     if isinstance(policy, str) and policy not in model.policy_aliases:
@@ -81,7 +81,7 @@ def take_arguments(model: "IncrementalAgent", given: dict[str, Any]) -> None:
     model._n_calls = 0
 
 
-def exploration_options(agent: type["IncrementalAgent"], arguments: dict[str, Any]) -> dict[str, Any]:
+def exploration_options(agent: type[IncrementalAgent], arguments: dict[str, Any]) -> dict[str, Any]:
     """Take all that concerns exploration out of these arguments of an agent."""
     options = as_options(arguments.pop("exploration", None))
     if agent.strategy is None:
@@ -96,7 +96,7 @@ def exploration_options(agent: type["IncrementalAgent"], arguments: dict[str, An
 
 
 def make_policy(
-    model: "IncrementalAgent",
+    model: IncrementalAgent,
     observation_space: spaces.Space,
     action_space: spaces.Space,
     unlocked: Unlocked | None,
@@ -117,19 +117,19 @@ def make_policy(
     return policy.to(model.device)
 
 
-def records(model: "IncrementalAgent") -> bool:
+def records(model: IncrementalAgent) -> bool:
     """Whether the agent takes the fast path. A user's own loss might do anything, unless it promises otherwise."""
     loss = model._make_loss()
     is_known = getattr(loss, "replayable", type(loss).__module__.startswith("sb3_incremental."))
     return model.fast and is_known and (model.policy.device.type == "cpu" or model.cuda_graphs)
 
 
-def uses_our_buffer(model: "IncrementalAgent") -> bool:
+def uses_our_buffer(model: IncrementalAgent) -> bool:
     buffer_class = model.replay_buffer_class
     return buffer_class in (None, *REPLACED_BUFFERS) or issubclass(buffer_class, IncrementalReplayBuffer)
 
 
-def make_buffer(model: "IncrementalAgent") -> ReplayBuffer:
+def make_buffer(model: IncrementalAgent) -> ReplayBuffer:
     if uses_our_buffer(model):
         return make_our_buffer(model)
     buffer_class = model.replay_buffer_class
@@ -154,7 +154,7 @@ def make_buffer(model: "IncrementalAgent") -> ReplayBuffer:
     )
 
 
-def make_our_buffer(model: "IncrementalAgent") -> IncrementalReplayBuffer:
+def make_our_buffer(model: IncrementalAgent) -> IncrementalReplayBuffer:
     buffer_class = model.replay_buffer_class
     if buffer_class is None or not issubclass(buffer_class, IncrementalReplayBuffer):
         buffer_class = IncrementalReplayBuffer
@@ -168,7 +168,7 @@ def make_our_buffer(model: "IncrementalAgent") -> IncrementalReplayBuffer:
     )
 
 
-def make_strategy(model: "IncrementalAgent", spec: ExplorationSpec) -> Exploration:
+def make_strategy(model: IncrementalAgent, spec: ExplorationSpec) -> Exploration:
     """A new strategy that is set up for the model's networks and envs."""
     strategy = make_exploration(spec)
     learner = model.learner
@@ -182,14 +182,14 @@ def make_strategy(model: "IncrementalAgent", spec: ExplorationSpec) -> Explorati
     return strategy
 
 
-def anneal_fraction(model: "IncrementalAgent", steps: int) -> float:
+def anneal_fraction(model: IncrementalAgent, steps: int) -> float:
     """The share of a run of so many steps over which ε falls."""
     if model.exploration_fraction is None:
         return min(ANNEAL_FACTOR / math.sqrt(max(steps, 1)), 1.0)
     return model.exploration_fraction
 
 
-def make_epsilon_schedule(model: "IncrementalAgent", steps: int) -> Schedule:
+def make_epsilon_schedule(model: IncrementalAgent, steps: int) -> Schedule:
     fraction = anneal_fraction(model, steps)
     if fraction == 0:
         return ConstantSchedule(model.exploration_final_eps)

@@ -37,9 +37,7 @@ class Expectations:
         return vars(self) | {"interface": self.interface.to_json(), "normalization": normalization}
 
     @classmethod
-    def from_json(
-        cls, saved: Mapping[str, Any], observation_space: gym.Space, action_space: gym.Space
-    ) -> "Expectations":
+    def from_json(cls, saved: Mapping[str, Any], observation_space: gym.Space, action_space: gym.Space) -> Expectations:
         interface = Interface.from_json(saved["interface"], observation_space, action_space)
         normalization = saved["normalization"] and Normalization.from_json(saved["normalization"])
         return cls(interface, normalization, saved["knows_normalization"], saved["uses_masks"])
@@ -53,7 +51,7 @@ class Expectations:
         self.interface.check_same(read_interface(env))
         return env if self.normalization is None else self.normalization.applied_to(env, training)
 
-    def completed_by(self, env: VecEnv) -> "Expectations":
+    def completed_by(self, env: VecEnv) -> Expectations:
         """With the names, the stacking and the masks of an env that fits. Names that the env lacks are kept."""
         found = read_interface(env)
         interface = replace(

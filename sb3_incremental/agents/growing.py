@@ -60,7 +60,7 @@ class Grown:
 
 @refusing()
 def to_env(
-    model: "IncrementalAgent", env: GymEnv | str, net_arch: NetArch | None, old_replay: str | None, **matching: Any
+    model: IncrementalAgent, env: GymEnv | str, net_arch: NetArch | None, old_replay: str | None, **matching: Any
 ) -> Grown:
     """Grow to the first stage of ``env`` that shows all that the model holds.
 
@@ -84,7 +84,7 @@ def to_env(
 
 
 @refusing()
-def to_next_stage(model: "IncrementalAgent", old_replay: str | None) -> Grown:
+def to_next_stage(model: IncrementalAgent, old_replay: str | None) -> Grown:
     if model.env is None or not model.stages_left:
         raise GrowthError(
             "The env has no further stage. Stage it with ExpandingActions or ExpandingObservations, "
@@ -95,7 +95,7 @@ def to_next_stage(model: "IncrementalAgent", old_replay: str | None) -> Grown:
 
 
 def _grown(
-    model: "IncrementalAgent",
+    model: IncrementalAgent,
     env: VecEnv,
     growth: Growth,
     env_stage: int,
@@ -165,7 +165,7 @@ def _grown(
     )
 
 
-def _settling(model: "IncrementalAgent", seen: Growth, old_replay: str, is_next_stage: bool) -> Settling | None:
+def _settling(model: IncrementalAgent, seen: Growth, old_replay: str, is_next_stage: bool) -> Settling | None:
     """None under the papers' rule, and for an agent that has learned nothing yet.
 
     :param seen: The growth as the networks see it.
@@ -203,7 +203,7 @@ def _settling(model: "IncrementalAgent", seen: Growth, old_replay: str, is_next_
     )
 
 
-def _holds_doubtful_replay(model: "IncrementalAgent") -> bool:
+def _holds_doubtful_replay(model: IncrementalAgent) -> bool:
     """Whether transitions from before an earlier growth are still fading out."""
     if model.settling is None or model.settling.old_replay == "keep" or model.replay_buffer is None:
         return False
@@ -237,7 +237,7 @@ def _count_transitions(buffer: ReplayBuffer | None) -> int:
     return 0 if buffer is None else as_replay(buffer).n_transitions
 
 
-def _stored_observations(model: "IncrementalAgent") -> Observation | None:
+def _stored_observations(model: IncrementalAgent) -> Observation | None:
     """Some raw observations from replay. Those from before the last growth hold padding, so they come second."""
     buffer = model.replay_buffer
     if buffer is None or not _count_transitions(buffer) or not hasattr(buffer, "observations"):
@@ -247,7 +247,7 @@ def _stored_observations(model: "IncrementalAgent") -> Observation | None:
     return replay.some_observations(count, "new" if replay.n_new >= FEWEST_FOR_A_MEAN else "all")
 
 
-def _samples(model: "IncrementalAgent") -> Samples:
+def _samples(model: IncrementalAgent) -> Samples:
     raw = _stored_observations(model)
     if raw is None:
         return imagined_samples(
@@ -256,7 +256,7 @@ def _samples(model: "IncrementalAgent") -> Samples:
     return Samples(model.normalization.normalize(raw) if model.normalization else raw, "replay")
 
 
-def summary_to_save(model: "IncrementalAgent") -> Summary:
+def summary_to_save(model: IncrementalAgent) -> Summary:
     """The means that a feature's retirement will need, if the model is loaded without its replay."""
     raw = _stored_observations(model)
     return model.lineage.feature_summary if raw is None else summarize(model.observation_space, raw)

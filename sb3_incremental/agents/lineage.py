@@ -31,7 +31,7 @@ class Lineage:
     last_growth: GrowthRecord | None = None
 
     @classmethod
-    def starting_in(cls, env: VecEnv, stage: int) -> "Lineage":
+    def starting_in(cls, env: VecEnv, stage: int) -> Lineage:
         plan = read_plan(env)
         if stage >= plan.n_stages:
             raise ValueError(f"first_stage must be from 0 to {plan.n_stages - 1}, not {stage}.")
@@ -41,7 +41,7 @@ class Lineage:
         return vars(self) | {"last_growth": self.last_growth and self.last_growth.to_json()}
 
     @classmethod
-    def from_json(cls, saved: Mapping[str, Any]) -> "Lineage":
+    def from_json(cls, saved: Mapping[str, Any]) -> Lineage:
         record = saved.get("last_growth")
         values: dict[str, Any] = {**saved, "last_growth": record and GrowthRecord.from_json(record)}
         return cls(**values)

@@ -48,7 +48,7 @@ class Loop:
     def to_json(self) -> dict[str, int]:
         return {"schedule_start": self.schedule_start, "schedule_steps": self.schedule_steps}
 
-    def run(self, model: "Agent", total_timesteps: int, callback: BaseCallback, log_interval: int | None) -> None:
+    def run(self, model: Agent, total_timesteps: int, callback: BaseCallback, log_interval: int | None) -> None:
         while model.num_timesteps < total_timesteps:
             assert model.env is not None and model.replay_buffer is not None and isinstance(model.train_freq, TrainFreq)
             self.owes_updates = True
@@ -65,7 +65,7 @@ class Loop:
                 break
             self._pay_updates(model, rollout.episode_timesteps)
 
-    def _pay_updates(self, model: "Agent", n_collected: int) -> None:
+    def _pay_updates(self, model: Agent, n_collected: int) -> None:
         gradient_steps = model.gradient_steps if model.gradient_steps >= 0 else n_collected
         if self.owes_updates and gradient_steps > 0 and _is_warm(model):
             _train_rounds(model, gradient_steps, n_collected)
@@ -75,7 +75,7 @@ class Loop:
 
     def collect(
         self,
-        model: "Agent",
+        model: Agent,
         env: VecEnv,
         callback: BaseCallback,
         train_freq: TrainFreq,
@@ -123,7 +123,7 @@ class Loop:
         return RolloutReturn(num_collected_steps * env.num_envs, num_collected_episodes, True)
 
     def _step_during_updates(
-        self, model: "Agent", env: VecEnv, actions: np.ndarray, n_collected: int
+        self, model: Agent, env: VecEnv, actions: np.ndarray, n_collected: int
     ) -> VecEnvStepReturn:
         """Nothing is under way once this returns, so callbacks and checkpoints see what they would without it."""
         if getattr(env.step, "__func__", None) is not VecEnv.step:
@@ -139,7 +139,7 @@ class Loop:
             raise
         return env.step_wait()
 
-    def finish_step(self, model: "Agent") -> None:
+    def finish_step(self, model: Agent) -> None:
         """Store the open step and show it to the strategy. Growing or saving inside a callback calls this early."""
         if self.open_step is None:
             return
@@ -160,13 +160,13 @@ class Loop:
         model._update_current_progress_remaining(model.num_timesteps, model._total_timesteps)
         model._on_step()
 
-    def scheduled_epsilon(self, model: "Agent") -> float:
+    def scheduled_epsilon(self, model: Agent) -> float:
         steps = model.num_timesteps - self.schedule_start
         return model.exploration_schedule(1 - steps / max(self.schedule_steps, 1))
 
     # Starting and stopping
 
-    def begin(self, model: "Agent", callback: BaseCallback, steps_before: int, from_scratch: bool) -> None:
+    def begin(self, model: Agent, callback: BaseCallback, steps_before: int, from_scratch: bool) -> None:
         """Call this once SB3 has set a run up. ``steps_before`` is what ``num_timesteps`` was until then."""
         self.callback = callback
         if is_grown(model) and self.schedule_steps > 0:
@@ -178,18 +178,18 @@ class Loop:
         self.sync_evaluation_envs(model)
         self.start_acting(model, from_scratch)
 
-    def _start_schedule(self, model: "Agent", start: int) -> None:
+    def _start_schedule(self, model: Agent, start: int) -> None:
         """Lay ε's schedule out from this step to the end of the run."""
         self.schedule_start = start
         self.schedule_steps = model._total_timesteps - start
         if model.exploration_fraction is None:
             model.exploration_schedule = building.make_epsilon_schedule(model, self.schedule_steps)
 
-    def sync_evaluation_envs(self, model: "Agent") -> None:
+    def sync_evaluation_envs(self, model: Agent) -> None:
         for env in evaluation_envs(self.callback):
             model.sync_stage(env)
 
-    def start_acting(self, model: "Agent", from_scratch: bool = False) -> None:
+    def start_acting(self, model: Agent, from_scratch: bool = False) -> None:
         assert model.env is not None and model._last_obs is not None
         check_observations(model._last_obs, model.num_timesteps)
         model._actor.start(model.env, model._last_obs)
@@ -204,7 +204,7 @@ class Loop:
         )
         model.exploration.start(setting, from_scratch)
 
-    def restart_episodes(self, model: "Agent") -> None:
+    def restart_episodes(self, model: Agent) -> None:
         """Reset the env in mid-training, or have the next ``learn`` do it."""
         model._last_obs = None
         model._actor.episode_steps = np.zeros(model.n_envs, int)
@@ -218,7 +218,7 @@ class Loop:
             model._last_original_obs = model._vec_normalize_env.get_original_obs()
         self.start_acting(model)
 
-    def abandon(self, model: "Agent", error: BaseException) -> None:
+    def abandon(self, model: Agent, error: BaseException) -> None:
         """The env may be a step ahead of the model, so training on must start a new episode."""
         model._last_obs = None
         self.open_step = None
@@ -230,7 +230,7 @@ class Loop:
 # Updates
 
 
-def _train_rounds(model: "Agent", gradient_steps: int, n_collected: int) -> None:
+def _train_rounds(model: Agent, gradient_steps: int, n_collected: int) -> None:
     """One round of updates, or several while the agent settles after a growth."""
     n_rounds = 1
     if model.settling is not None:
@@ -243,7 +243,7 @@ def _train_rounds(model: "Agent", gradient_steps: int, n_collected: int) -> None
         model.train(batch_size=model.batch_size, gradient_steps=gradient_steps)
 
 
-def update(model: "Agent", gradient_steps: int, batch_size: int) -> float | None:
+def update(model: Agent, gradient_steps: int, batch_size: int) -> float | None:
     """One round of updates. Returns their mean loss, if there are any."""
     learner = model.learner
     replay = _replay(model)
@@ -262,7 +262,7 @@ def update(model: "Agent", gradient_steps: int, batch_size: int) -> float | None
     return loss
 
 
-def _update_average(model: "Agent", new_updates: int) -> None:
+def _update_average(model: Agent, new_updates: int) -> None:
     longest_span = LONGEST_AVERAGE * model._n_updates
     if model.settling is not None and model.settling.has_old_policy:
         # Weights between the old policy's and the new one's can be far worse than either, so the average starts anew.
@@ -271,7 +271,7 @@ def _update_average(model: "Agent", new_updates: int) -> None:
     model.learner.update_average(model.weight_averaging, new_updates, longest_span)
 
 
-def advance_target(model: "Agent", n_calls: int) -> None:
+def advance_target(model: Agent, n_calls: int) -> None:
     """Count steps of the vector env, and update the target network as often as falls due in them."""
     interval = max(model.target_update_interval // model.n_envs, 1)
     n_due = (model._n_calls + n_calls) // interval - model._n_calls // interval
@@ -280,12 +280,12 @@ def advance_target(model: "Agent", n_calls: int) -> None:
         model.learner.copy_to_target(model.tau if n_due == 1 else 1 - (1 - model.tau) ** n_due)
 
 
-def is_grown(model: "Agent") -> bool:
+def is_grown(model: Agent) -> bool:
     """Such an agent goes on with its policy, and never needs the random warm-up."""
     return bool(model.lineage.grown_at) and model._n_updates > 0
 
 
-def _is_warm(model: "Agent") -> bool:
+def _is_warm(model: Agent) -> bool:
     """A trained agent that goes on without its replay must refill it too, or it would overfit a few steps."""
     buffer = model.replay_buffer
     assert buffer is not None
@@ -297,18 +297,18 @@ def _is_warm(model: "Agent") -> bool:
     return has_enough and (model.num_timesteps > model.learning_starts or is_grown(model))
 
 
-def _keep_pace(model: "Agent") -> None:
+def _keep_pace(model: Agent) -> None:
     """With another number of envs, the preset still makes as many updates for each transition."""
     if model.n_envs != model._paced_envs:
         model.train_freq, model.gradient_steps = steady.pace_with(model, model.n_envs)
         model._paced_envs = model.n_envs
 
 
-def _mean_error(model: "Agent", new_actions: list[int], old_share: float) -> float:
+def _mean_error(model: Agent, new_actions: list[int], old_share: float) -> float:
     return model.learner.mean_error(_sampler(model, old_share), ignored_actions=new_actions)
 
 
-def _sampler(model: "Agent", old_share: float | None, one_step: bool = False) -> Sampler:
+def _sampler(model: Agent, old_share: float | None, one_step: bool = False) -> Sampler:
     beta = 1 - (1 - model.priority_beta) * max(model._current_progress_remaining, 0)
     return partial(
         _replay(model).batch,
@@ -320,7 +320,7 @@ def _sampler(model: "Agent", old_share: float | None, one_step: bool = False) ->
     )
 
 
-def _replay(model: "Agent") -> Replay:
+def _replay(model: Agent) -> Replay:
     if model.replay_buffer is None:
         raise ValueError("The model has no replay buffer. Call learn() or load_replay_buffer() first.")
     return as_replay(model.replay_buffer)

@@ -1,18 +1,16 @@
 """The arguments of every agent, declared once as dataclass fields so that ``help()`` and editors show them."""
 
-import inspect
 import math
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import wraps
 from numbers import Integral
-from typing import Any, TypeVar
+from typing import Any, dataclass_transform
 
 import torch as th
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
-from typing_extensions import dataclass_transform
 
 from sb3_incremental.agents.steady import PRESETS
 from sb3_incremental.bounds import check_between, check_flags, check_positive, check_whole
@@ -20,8 +18,7 @@ from sb3_incremental.exploration import ExplorationSpec
 from sb3_incremental.growth.layers import NEW_WEIGHTS
 from sb3_incremental.learning.settling import OLD_REPLAY
 from sb3_incremental.names import unknown
-
-Class = TypeVar("Class", bound=type)
+from sb3_incremental.signatures import signature_of
 
 #: The least value of each argument that must be whole.
 COUNTS = {
@@ -61,14 +58,14 @@ FLAGS = (
 
 
 @dataclass_transform(eq_default=False)
-def agent_class(cls: Class) -> Class:
+def agent_class[Class: type](cls: Class) -> Class:
     """Give a class a constructor with a parameter for each of its fields, and for each of its parents'.
 
     The constructor hands ``_construct`` only the arguments that the caller gave, so that a default
     may depend on the others.
     """
     made: Any = dataclass(cls, eq=False, repr=False)
-    signature = inspect.signature(made.__init__)
+    signature = signature_of(made.__init__)
 
     @wraps(made.__init__)
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:

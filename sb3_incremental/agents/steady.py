@@ -80,7 +80,7 @@ def steady_arguments(
     return preset | dict(given) | {"policy_kwargs": policy_kwargs}
 
 
-def pace_with(model: "IncrementalAgent", n_envs: int) -> tuple[Any, int]:
+def pace_with(model: IncrementalAgent, n_envs: int) -> tuple[Any, int]:
     """The model's ``train_freq`` and ``gradient_steps`` for so many envs. Only those that the preset chose change."""
     pace = (model.train_freq, model.gradient_steps)
     if model.preset is None:

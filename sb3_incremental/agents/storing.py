@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 STRATEGY_ENTRY = "exploration"
 
 
-def write_model(model: "Agent", path: File, exclude: Iterable[str] | None, include: Iterable[str] | None) -> None:
+def write_model(model: Agent, path: File, exclude: Iterable[str] | None, include: Iterable[str] | None) -> None:
     state = {
         "lineage": replace(model.lineage, feature_summary=summary_to_save(model)).to_json(),
         "expectations": model.expectations.to_json(),
@@ -56,7 +56,7 @@ def plain_space(space: spaces.Space) -> spaces.Space:
     return spaces.Discrete(space.n, start=space.start) if isinstance(space, Unlockable) else space
 
 
-def take_parameters(model: "Agent", path: File, device: th.device | str) -> dict[str, Any]:
+def take_parameters(model: Agent, path: File, device: th.device | str) -> dict[str, Any]:
     """A zip's parameters. The model's env, if it has one, gets the statistics that go with them."""
     saved = saving.read_saved(path)
     saved.check_architecture(path, {name: value for name, value in vars(model).items() if name != "preset"})
@@ -75,14 +75,14 @@ def take_parameters(model: "Agent", path: File, device: th.device | str) -> dict
     return dict(load_from_zip_file(path, device=device, load_data=False)[1])
 
 
-def write_replay(model: "Agent", path: File) -> None:
+def write_replay(model: Agent, path: File) -> None:
     if model.replay_buffer is None:
         raise ValueError("The model has no replay buffer to save. Call learn() first.")
     with writing(path, ".pkl") as file:
         write_buffer(model.replay_buffer, file, _identity(model))
 
 
-def read_replay(model: "Agent", path: File, truncate_last_traj: bool) -> ReplayBuffer:
+def read_replay(model: Agent, path: File, truncate_last_traj: bool) -> ReplayBuffer:
     """A buffer that is ready for the model. A file that does not fit it is refused."""
     with reading(path, "pkl") as file:
         buffer = read_buffer(
@@ -109,5 +109,5 @@ def read_replay(model: "Agent", path: File, truncate_last_traj: bool) -> ReplayB
     return buffer
 
 
-def _identity(model: "Agent") -> Identity:
+def _identity(model: Agent) -> Identity:
     return Identity.of(model.interface, model.lineage.replay_changes)

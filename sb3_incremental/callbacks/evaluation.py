@@ -1,6 +1,5 @@
 """Evaluation at the model's stage, with its statistics and the env's masks."""
 
-import inspect
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,6 +17,7 @@ from sb3_incremental.bounds import check_between, check_counts
 from sb3_incremental.growth.normalization import Normalization
 from sb3_incremental.growth.vec_envs import envs_have
 from sb3_incremental.overriding import overriding
+from sb3_incremental.signatures import signature_of
 
 BEST_OF_STAGE = "best_model_stage_{}.zip"
 
@@ -88,7 +88,7 @@ class ObeyingMasks:
     def __init__(self, model: BaseAlgorithm, env: VecEnv) -> None:
         self._model = model
         self._env = env
-        takes_masks = "action_masks" in inspect.signature(model.predict).parameters
+        takes_masks = "action_masks" in signature_of(model.predict).parameters
         self._passes_masks = takes_masks and envs_have(env, "action_masks")
 
     def masks(self) -> np.ndarray | None:

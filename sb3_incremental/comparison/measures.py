@@ -73,7 +73,7 @@ class Method:
     action_shares: list[list[list[float]]]
 
     @classmethod
-    def of(cls, runs: Sequence[Job]) -> "Method":
+    def of(cls, runs: Sequence[Job]) -> Method:
         return cls(
             name=runs[0]["method"],
             steps=np.array(runs[0]["steps"]),

@@ -39,7 +39,8 @@ def first_seeds(options: Namespace, count: int) -> list[int]:
 
 def require(module: str, task: str) -> None:
     if not find_spec(module):
-        raise ValueError(f'{task} needs {module}. Run pip install "sb3_incremental[benchmarks]", or leave it out.')
+        command = "make box2d" if module == "Box2D" else 'pip install ".[benchmarks]"'
+        raise ValueError(f"{task} needs {module}. Run {command} in this project's folder, or leave it out.")
 
 
 def distinct(runs: Runs, field: str) -> list[Any]:

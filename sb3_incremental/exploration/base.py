@@ -11,7 +11,7 @@ from sb3_incremental.exploration.repeats import repeat_actions
 from sb3_incremental.growth.change import Placement
 from sb3_incremental.names import unknown
 
-STRATEGIES: dict[str, type["Exploration"]] = {}
+STRATEGIES: dict[str, type[Exploration]] = {}
 
 
 class Setting(NamedTuple):

@@ -31,7 +31,7 @@ class Progress:
             self.peak = self.earned
             self.peak_steps = self.steps
 
-    def is_past(self, best: "Progress") -> bool:
+    def is_past(self, best: Progress) -> bool:
         return self.peak >= best.peak or self.steps >= PATIENCE * best.peak_steps
 
 

@@ -77,7 +77,7 @@ class OnlineModel:
             features = features[count:]
             labels = labels[count:]
 
-    def grown(self, features: Placement, outputs: Placement, rows: NewRows, new_weights: str = "safe") -> "OnlineModel":
+    def grown(self, features: Placement, outputs: Placement, rows: NewRows, new_weights: str = "safe") -> OnlineModel:
         """A model of the new size with the same old outputs. Examples that still wait for a batch are dropped."""
         new = OnlineModel(features.size, outputs.size, self._loss, self._label, **self._options)
         surgery = Surgery(new_weights)

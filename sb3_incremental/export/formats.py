@@ -31,7 +31,7 @@ def as_arguments(signature: Signature, inputs: list[Any]) -> tuple[Any, ...]:
     return observation, inputs[-1]
 
 
-def trace(policy: th.nn.Module, signature: Signature, example: list[np.ndarray]) -> "th.export.ExportedProgram":
+def trace(policy: th.nn.Module, signature: Signature, example: list[np.ndarray]) -> th.export.ExportedProgram:
     """A program for batches of any size. It keeps ``example``, whose batch must be larger than one."""
     batch = th.export.Dim("batch", min=1)
     arguments = as_arguments(signature, [th.tensor(array) for array in example])
@@ -46,13 +46,13 @@ def trace(policy: th.nn.Module, signature: Signature, example: list[np.ndarray])
 
 
 class Format(Protocol):
-    def encode(self, program: "th.export.ExportedProgram", signature: Signature, metadata: dict[str, Any]) -> bytes: ...
+    def encode(self, program: th.export.ExportedProgram, signature: Signature, metadata: dict[str, Any]) -> bytes: ...
 
     def runner(self, content: bytes, signature: Signature) -> Runner: ...
 
 
 class TorchProgram:
-    def encode(self, program: "th.export.ExportedProgram", signature: Signature, metadata: dict[str, Any]) -> bytes:
+    def encode(self, program: th.export.ExportedProgram, signature: Signature, metadata: dict[str, Any]) -> bytes:
         file = io.BytesIO()
         th.export.save(program, file, extra_files={METADATA_FILE: json.dumps(metadata)})
         return file.getvalue()
@@ -75,7 +75,7 @@ class Onnx:
                 'Run pip install "sb3_incremental[onnx]", or export to a .pt2 file.'
             )
 
-    def encode(self, program: "th.export.ExportedProgram", signature: Signature, metadata: dict[str, Any]) -> bytes:
+    def encode(self, program: th.export.ExportedProgram, signature: Signature, metadata: dict[str, Any]) -> bytes:
         import onnx
 
         with _quietly(), _refusing_failure("converted to ONNX", "Export it to a .pt2 file instead"):

@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
 import torch as th
@@ -16,7 +16,6 @@ from sb3_incremental.fast.snapshot import Snapshot, module_state
 logger = logging.getLogger(__name__)
 
 Outputs = tuple[th.Tensor, ...]
-Result = TypeVar("Result", covariant=True)
 
 # A recording keeps its intermediate tensors, so the recordings of one function share a budget.
 MAX_BYTES = 64 << 20
@@ -29,7 +28,7 @@ MAX_QUICK_CHANGES = 3
 _RUNNING = threading.RLock()
 
 
-class Recording(Protocol[Result]):
+class Recording[Result](Protocol):
     """Has run a function once, which gave ``first_result``. If it is ``repeatable``, each call runs it again."""
 
     repeatable: bool
@@ -41,7 +40,7 @@ class Recording(Protocol[Result]):
     def __call__(self, arrays: list[np.ndarray]) -> Result: ...
 
 
-class Captured(Generic[Result]):
+class Captured[Result]:
     """Wraps ``function``, whose arguments are tensors, dicts of tensors or None, and which returns tensors.
 
     Call it with NumPy arrays in the place of tensors. The tensors that it returns are valid until the next call,
@@ -93,7 +92,7 @@ class Captured(Generic[Result]):
         with _RUNNING, th.inference_mode(False), th.no_grad():
             return self._run_or_record(arguments)
 
-    def views(self: "Captured[Outputs]", *arguments: Argument) -> tuple[np.ndarray, ...]:
+    def views[Tensors: Outputs](self: Captured[Tensors], *arguments: Argument) -> tuple[np.ndarray, ...]:
         """The outputs as arrays that are valid until the next call."""
         outputs = self(*arguments)
         # A repeat on the CPU returns the very same tensors, and views of them see its results.
@@ -102,7 +101,7 @@ class Captured(Generic[Result]):
             self._viewed = outputs
         return self._views
 
-    def arrays(self: "Captured[Outputs]", *arguments: Argument) -> tuple[np.ndarray, ...]:
+    def arrays[Tensors: Outputs](self: Captured[Tensors], *arguments: Argument) -> tuple[np.ndarray, ...]:
         """The outputs as arrays that the caller may keep. Several threads may call this at once."""
         with _RUNNING:
             return tuple(map(np.ndarray.copy, self.views(*arguments)))
@@ -140,7 +139,7 @@ class Captured(Generic[Result]):
                 return recording.first_result
         return run([to_tensor(array, self._device) for array in arrays])
 
-    def _current_guard(self) -> "_Guard":
+    def _current_guard(self) -> _Guard:
         if self._guard is None or not self._guard.snapshot.holds():
             was_steady = self._calls_since_change >= STEADY_CALLS
             self._quick_changes = 0 if was_steady else self._quick_changes + 1

@@ -6,7 +6,7 @@ import math
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 import torch as th
@@ -15,7 +15,6 @@ from sb3_incremental.fast.recorder import Recorder
 
 logger = logging.getLogger(__name__)
 
-Result = TypeVar("Result")
 
 ALIGNMENT = 256
 
@@ -23,7 +22,7 @@ ALIGNMENT = 256
 _GENERATOR = threading.RLock()
 
 
-class CudaGraph(Generic[Result]):
+class CudaGraph[Result]:
     """Runs ``function`` once on copies of ``arrays``, and launches a graph of its kernels from then on.
 
     A launch overwrites the result of the one before. If the capture fails, it is not ``repeatable``.

@@ -102,7 +102,7 @@ def _copying(source: th.Tensor, target: th.Tensor) -> Kernel:
         return partial(target.copy_, source)
     all_planes = [list(planes) for planes in source.numpy()]
     all_pixels = list(target.permute(0, 2, 3, 1).numpy())
-    return lambda: list(map(cv2.merge, all_planes, all_pixels))
+    return lambda: list(map(cv2.merge, all_planes, all_pixels, strict=True))
 
 
 def _interleaves_planes(source: th.Tensor, target: th.Tensor) -> bool:

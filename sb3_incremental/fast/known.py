@@ -72,7 +72,7 @@ def _all_exist(names: tuple[str, ...]) -> bool:
     try:
         for name in names:
             pkgutil.resolve_name(name)
-    except (ImportError, AttributeError):
+    except ImportError, AttributeError:
         return False
     return True
 
@@ -104,7 +104,7 @@ def is_known_module(module: nn.Module) -> bool:
     return True
 
 
-def is_known_operation(operation: "th._ops.OpOverload", args: Sequence[Any]) -> bool:
+def is_known_operation(operation: th._ops.OpOverload, args: Sequence[Any]) -> bool:
     name = operation.overloadpacket.__name__
     if operation.namespace == "sb3_incremental":
         return True

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch as th
 from torch._ops import OpOverload
@@ -14,7 +14,6 @@ from sb3_incremental.fast.products import quicker_product
 
 logger = logging.getLogger(__name__)
 
-Result = TypeVar("Result")
 
 # These hand a tensor's values to Python without any ATen call.
 DIRECT_READS = {th.Tensor.tolist, th.Tensor.numpy, th.Tensor.__array__, th.Tensor.__dlpack__}
@@ -61,7 +60,7 @@ class Recorder(TorchDispatchMode):
         self._device = device
         self._max_bytes = max_bytes
 
-    def run(self, function: Callable[[list[th.Tensor]], Result], inputs: list[th.Tensor]) -> Result:
+    def run[Result](self, function: Callable[[list[th.Tensor]], Result], inputs: list[th.Tensor]) -> Result:
         self.n_bytes += sum(tensor.nbytes for tensor in inputs)
         with _NoticingReads(self._give_up), self:
             return function(inputs)

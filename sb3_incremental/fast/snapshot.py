@@ -32,7 +32,7 @@ class Snapshot:
             keys = container.keys() - MODULE_PRIVATE if isinstance(container, dict) else range(len(container))
             self._owners += [container] * len(keys)
             self._keys += keys
-        self._objects: list[object] = list(map(getitem, self._owners, self._keys))
+        self._objects: list[object] = list(map(getitem, self._owners, self._keys, strict=True))
         self._tensors = [one for one in self._objects if isinstance(one, th.Tensor) and is_known_tensor(one)]
         self._matrices = [tensor for tensor in self._tensors if tensor.ndim > 1]
         self._layout = self._read_layout()
@@ -46,7 +46,8 @@ class Snapshot:
         if sum(map(len, self._containers)) != self._size:
             return False
         try:
-            has_same_objects = all(map(is_, map(getitem, self._owners, self._keys), self._objects))
+            objects = map(getitem, self._owners, self._keys, strict=True)
+            has_same_objects = all(map(is_, objects, self._objects, strict=True))
         except LookupError:
             return False
         return has_same_objects and self._read_layout() == self._layout and self._read_values() == self._values

@@ -1,7 +1,6 @@
 """The CPU's counterpart of a CUDA graph: record a function's ATen calls once, then repeat them."""
 
 from collections.abc import Callable
-from typing import Generic, TypeVar
 
 import numpy as np
 import torch as th
@@ -11,13 +10,11 @@ from sb3_incremental.fast.kernels import Kernel, bind
 from sb3_incremental.fast.memory import share_memory
 from sb3_incremental.fast.recorder import Call, Recorder, address, addresses
 
-Result = TypeVar("Result")
-
 CPU = th.device("cpu")
 IGNORES_VALUES = {"ones_like", "zeros_like", "full_like", "new_ones", "new_zeros", "new_full"}
 
 
-class Tape(Generic[Result]):
+class Tape[Result]:
     """Runs ``function`` once on copies of ``arrays``, and repeats its calls on the same tensors from then on.
 
     A repeat skips Python and autograd, and has no views to make, since they still alias the tensors that they
@@ -47,7 +44,7 @@ def _kernels(calls: list[Call], returned: set[int]) -> list[Kernel]:
     used = returned.union(*(call.reads() for call in calls))
     needed = [[output is not None and address(output) in used for output in call.outputs] for call in calls]
     share_memory(calls, returned)
-    return list(map(bind, calls, needed))
+    return list(map(bind, calls, needed, strict=True))
 
 
 def _varying(calls: list[Call]) -> list[Call]:

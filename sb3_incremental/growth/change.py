@@ -201,7 +201,7 @@ class Growth:
             if self.old_keys[key] in old.elements
         )
 
-    def seen_through(self, old: View, new: View) -> "Growth":
+    def seen_through(self, old: View, new: View) -> Growth:
         """This change of the env, as a network that holds only unlocked parts sees it. ``new`` must fit."""
         actions = self.actions.between(old.actions, new.actions)
         if not len(actions.kept):

@@ -58,7 +58,7 @@ class Interface:
             return elements[None]
         return np.stack(np.split(elements, count, layout.stack_axis))
 
-    def check_same(self, env: "Interface") -> None:
+    def check_same(self, env: Interface) -> None:
         """Refuse an env to which this interface's weights would mean something else. Unknown parts are let pass."""
         comparisons: list[tuple[str, object, object]] = [
             ("Observation spaces", self.observation_space, env.observation_space),
@@ -89,7 +89,7 @@ class Interface:
     @classmethod
     def from_json(
         cls, saved: Mapping[str, Any], observation_space: spaces.Space, action_space: spaces.Space
-    ) -> "Interface":
+    ) -> Interface:
         """The reverse of :meth:`to_json`. What ``saved`` lacks is unknown."""
         action_names = saved.get("action_names")
         return cls(

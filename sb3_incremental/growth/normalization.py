@@ -35,7 +35,7 @@ class Moments(NamedTuple):
     count: np.ndarray  # type: ignore[assignment]
 
     @classmethod
-    def of(cls, values: Mapping[str, Any]) -> "Moments":
+    def of(cls, values: Mapping[str, Any]) -> Moments:
         return cls(*(np.array(values[name], np.float64) for name in cls._fields))
 
     def to_json(self) -> dict[str, Any]:
@@ -69,7 +69,7 @@ class Normalization:
     images: tuple[str, ...] = ()
 
     @classmethod
-    def read(cls, env: VecEnv | None) -> "Normalization | None":
+    def read(cls, env: VecEnv | None) -> Normalization | None:
         """A copy of what the env's ``VecNormalize`` holds now, or None if it has none."""
         normalizer = None if env is None else unwrap_vec_normalize(env)
         if env is None or normalizer is None:
@@ -90,7 +90,7 @@ class Normalization:
         }
 
     @classmethod
-    def from_json(cls, saved: Mapping[str, Any]) -> "Normalization":
+    def from_json(cls, saved: Mapping[str, Any]) -> Normalization:
         """The reverse of :meth:`to_json`. It also reads the ``statistics`` of format 1, which have no settings."""
         observations = {key: Moments.of(moments) for key, moments in saved["observations"].items()}
         return cls(
@@ -202,7 +202,7 @@ class Normalization:
                     "Give it the norm_obs and norm_obs_keys of training."
                 )
 
-    def grown(self, growth: Growth, view: View | None = None, env: VecEnv | None = None) -> "Normalization":
+    def grown(self, growth: Growth, view: View | None = None, env: VecEnv | None = None) -> Normalization:
         """The statistics of the features that are kept, with a fresh start for the others.
 
         Counts become one for each feature. Under the old count, a new feature's scale would take as many

@@ -1,6 +1,5 @@
 """Keeping an optimiser's state through growth, and giving new weights a normal step size."""
 
-import inspect
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ import torch as th
 from torch.optim import Optimizer
 
 from sb3_incremental.growth.placement import Placement, carry_tensor
+from sb3_incremental.signatures import signature_of
 
 # The state entry that holds the optimiser step at which each weight of a tensor was added.
 BORN = "born"
@@ -47,7 +47,7 @@ def carried_optimizer(
             states[parameter] = {name: _copied(value) for name, value in old.state[source].items()}
             for axis, placement in axes.items():
                 states[parameter] = _carried_state(states[parameter], source.ndim, axis, placement, counts_ages)
-    accepted = inspect.signature(type(old)).parameters
+    accepted = signature_of(type(old)).parameters
     new = type(old)(groups, **{name: value for name, value in old.defaults.items() if name in accepted})
     new.state.update(states)
     return new

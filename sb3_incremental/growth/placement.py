@@ -23,11 +23,11 @@ class Placement:
     means: np.ndarray | None = None
 
     @classmethod
-    def same(cls, size: int) -> "Placement":
+    def same(cls, size: int) -> Placement:
         return cls(np.arange(size), size)
 
     @classmethod
-    def of(cls, old_size: int, size: int, kept: ArrayLike, places: ArrayLike) -> "Placement":
+    def of(cls, old_size: int, size: int, kept: ArrayLike, places: ArrayLike) -> Placement:
         """Old items ``kept`` go to ``places``, and the others retire."""
         index = np.full(old_size, size)
         index[np.asarray(kept, np.int64)] = places
@@ -90,11 +90,11 @@ class Placement:
         out[new_items] = fill if np.ndim(fill) == 0 else np.broadcast_to(fill, out.shape)[new_items]
         return out
 
-    def tiled(self, times: int) -> "Placement":
+    def tiled(self, times: int) -> Placement:
         """The placement of ``times`` such rows, one after another."""
         return grid([Placement.same(times), self])
 
-    def between(self, before: np.ndarray, after: np.ndarray) -> "Placement":
+    def between(self, before: np.ndarray, after: np.ndarray) -> Placement:
         """The placement of the old items ``before`` among the sorted new items ``after``, which must hold them."""
         kept = np.flatnonzero(self.index[before] < self.size)
         return Placement.of(len(before), len(after), kept, np.searchsorted(after, self.index[before][kept]))

@@ -29,7 +29,7 @@ class Changes:
     added: list[str] = field(default_factory=list)
     retired: list[str] = field(default_factory=list)
 
-    def extend(self, other: "Changes") -> None:
+    def extend(self, other: Changes) -> None:
         for kind, names in vars(other).items():
             getattr(self, kind).extend(names)
 
@@ -72,7 +72,7 @@ class GrowthRecord:
         return asdict(self) | {"added_actions": [list(action) for action in self.added_actions]}
 
     @classmethod
-    def from_json(cls, saved: Mapping[str, Any]) -> "GrowthRecord":
+    def from_json(cls, saved: Mapping[str, Any]) -> GrowthRecord:
         return cls(
             saved["step"],
             Changes(**saved["actions"]),

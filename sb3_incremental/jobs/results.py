@@ -79,7 +79,7 @@ class ResultsFile:
             for line in file:
                 try:
                     self._take(line)
-                except (ValueError, KeyError, TypeError):
+                except ValueError, KeyError, TypeError:
                     if not line.endswith(b"\n"):
                         return
                     raise ValueError(

@@ -36,7 +36,7 @@ class Runner:
         self._pool = LocalWorkers(function) if ray_address is None else RayWorkers(function, ray_address, device)
         self.workers = workers or self._pool.capacity
 
-    def __enter__(self) -> "Runner":
+    def __enter__(self) -> Runner:
         return self
 
     def __exit__(self, *exception: object) -> None:

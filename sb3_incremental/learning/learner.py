@@ -56,7 +56,7 @@ class Inputs(NamedTuple):
     next_masks: Any
     next_outputs: Any = None
 
-    def rows(self, index: slice) -> "Inputs":
+    def rows(self, index: slice) -> Inputs:
         return Inputs(*[_rows(column, index) for column in self])
 
 

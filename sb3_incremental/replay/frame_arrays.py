@@ -69,7 +69,7 @@ class FrameArray(NDArrayOperatorsMixin):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self.read(np.arange(len(self))), dtype)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
         def whole(value: Any) -> Any:
             return value[:] if isinstance(value, FrameArray) else value
 
@@ -88,7 +88,7 @@ class FrameArray(NDArrayOperatorsMixin):
     def __repr__(self) -> str:
         return f"FrameArray(shape={self.shape})"
 
-    def _window_for(self, index: Any) -> tuple["_Window", tuple]:
+    def _window_for(self, index: Any) -> tuple[_Window, tuple]:
         """The rows that an index touches, and the index that picks the same from just those."""
         parts = index if isinstance(index, tuple) else (index,)
         rows = np.arange(len(self))
@@ -113,7 +113,7 @@ class _Window(np.ndarray):
     _origin: tuple[FrameArray, np.ndarray, np.ndarray] | None = None
 
     @classmethod
-    def onto(cls, array: FrameArray, rows: np.ndarray) -> "_Window":
+    def onto(cls, array: FrameArray, rows: np.ndarray) -> _Window:
         images = array.read(rows)
         window = images.view(cls)
         window._origin = array, rows, images
@@ -133,7 +133,7 @@ class _Window(np.ndarray):
     def fill(self, value: Any) -> None:
         self[...] = value
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
         def plain(value: Any) -> Any:
             return np.asarray(value) if isinstance(value, _Window) else value
 

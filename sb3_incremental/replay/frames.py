@@ -48,7 +48,7 @@ class FrameStore:
         self._newest: dict[int, tuple[bytes, list[int]]] = {}
 
     @classmethod
-    def empty(cls, shape: tuple[int, ...], rows: int, n_envs: int, planes_per_step: int) -> "FrameStore":
+    def empty(cls, shape: tuple[int, ...], rows: int, n_envs: int, planes_per_step: int) -> FrameStore:
         channels, height, width = shape
         ids = np.zeros((rows, n_envs, 2, channels), np.int32)
         n_planes = int(rows * n_envs * planes_per_step * (1 + SPARE_PLANES)) + 2 * channels * n_envs + 1
@@ -135,13 +135,13 @@ class FrameStore:
         new_numbers = np.cumsum(in_use, dtype=np.int32) - 1
         return np.flatnonzero(in_use), new_numbers[self.ids[:rows]]
 
-    def take_over(self, other: "FrameStore") -> None:
+    def take_over(self, other: FrameStore) -> None:
         """Use the pool of a store to which the ids point, and which will not be written to again."""
         self.pool = other.pool
         self.used = other.used
         self._free = list(other._free)
 
-    def copy_planes(self, other: "FrameStore", rows: int) -> None:
+    def copy_planes(self, other: FrameStore, rows: int) -> None:
         """Copy from the pool of a store to which the ids point the planes that the first rows hold."""
         pointing = copy.copy(other)
         pointing.ids = self.ids

@@ -28,7 +28,7 @@ class Identity:
     frame_stack: int | None = None
 
     @classmethod
-    def of(cls, interface: Interface, changes: Sequence[Any] = ()) -> "Identity":
+    def of(cls, interface: Interface, changes: Sequence[Any] = ()) -> Identity:
         return cls(interface.action_names, interface.feature_names, changes, interface.frame_stack)
 
     def for_file(self, shapes: dict[str, Any]) -> dict[str, Any]:

@@ -205,7 +205,7 @@ class Replay(ABC):
         return (oldest_row(buffer) + ages) % buffer.buffer_size
 
     @abstractmethod
-    def _on(self, buffer: ReplayBuffer) -> "Replay":
+    def _on(self, buffer: ReplayBuffer) -> Replay:
         """The same interface to another buffer of this class."""
 
 

@@ -121,7 +121,7 @@ def _add_to_choice(
     A confident policy would give that mean almost no probability. No linear row can stay just below the best
     logit in every state, but scaling all of them keeps their order, and so the deterministic action.
     """
-    old_rows = np.setdiff1d(rows, new_rows)
+    old_rows = np.setdiff1d(rows, new_rows).tolist()
     for row in new_rows:
         sources = [copies[row]] if row in copies else old_rows
         layer.weight[row] = layer.weight[sources].mean(dim=0)

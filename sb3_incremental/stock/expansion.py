@@ -26,7 +26,6 @@ from sb3_incremental.names import unknown
 from sb3_incremental.spaces import Observation, entries
 from sb3_incremental.stock.actor_critic import transplant_actor_critic
 from sb3_incremental.stock.memory import (
-    Model,
     count_transitions,
     interface_of,
     normalization_of,
@@ -48,7 +47,7 @@ OLD_REPLAY = ("auto", "keep", "drop")
 
 
 @refusing()
-def expand(
+def expand[Model: BaseAlgorithm](
     model: Model,
     env: GymEnv | str,
     *,
@@ -108,7 +107,7 @@ class _SavedAsText(str):
     """A record's table, with its attributes. SB3 saves it as a plain string, which needs no class of ours to load."""
 
     @classmethod
-    def of(cls, record: GrowthRecord) -> "_SavedAsText":
+    def of(cls, record: GrowthRecord) -> _SavedAsText:
         text = cls(record)
         vars(text).update(vars(record))
         return text
@@ -127,7 +126,9 @@ def _check_supported(model: BaseAlgorithm, growth: Growth) -> None:
         raise GrowthError(f"copy_actions needs Discrete actions under {type(model).__name__}. Leave it out.")
 
 
-def _untrained_copy(model: Model, env: VecEnv, growth: Growth, net_arch: NetArch | None, keeps_replay: bool) -> Model:
+def _untrained_copy[Model: BaseAlgorithm](
+    model: Model, env: VecEnv, growth: Growth, net_arch: NetArch | None, keeps_replay: bool
+) -> Model:
     """A model with the old one's settings, counters and replay, and with fresh networks for the new env."""
     new: Any = copy.copy(model)
     for name, value in vars(model).items():

@@ -1,6 +1,6 @@
 """What a stock model knows of the env that it was trained on. SB3's zip holds little of that by itself."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -17,10 +17,8 @@ from sb3_incremental.spaces import Observation, entries, from_entries, shape_of
 #: The attribute of a model that holds our notes. They are plain JSON, so its zip loads without this package.
 NOTES = "env_interface"
 
-Model = TypeVar("Model", bound=BaseAlgorithm)
 
-
-def remember_env(model: Model) -> Model:
+def remember_env[Model: BaseAlgorithm](model: Model) -> Model:
     """Note the names, the stacking and the feature means of a stock model's env, so that its zip will hold them.
 
     ``expand`` can then match the loaded model by name, without the old env. A grown model has such notes already.

@@ -3,12 +3,12 @@
 import argparse
 from typing import Any
 
+from sb3_incremental.signatures import parameters_of
 from sb3_incremental.tuning.question import DIRECTIONS
 from sb3_incremental.tuning.sampling import PRUNERS, SAMPLERS
 from sb3_incremental.tuning.study import tune
 from sb3_incremental.zoo.flags import Parser, StoreKeywords, add_task_flags, count, whole
 from sb3_incremental.zoo.keys import flag
-from sb3_incremental.zoo.signatures import parameters_of
 from sb3_incremental.zoo.train_options import TrainOptions, add_trained_agent_flags
 
 #: These say something about a trained agent, and nothing without one.

@@ -131,7 +131,7 @@ class Question:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", ".*out of the range")
                 config = self.config_for(again)
-        except (ValueError, optuna.TrialPruned):
+        except ValueError, optuna.TrialPruned:
             return False
         is_same_config = job_key(config) == job_key(trial.user_attrs["hyperparams"])
         return is_same_config and again.distributions == trial.distributions

@@ -9,12 +9,12 @@ from sb3_incremental.agents import IncrementalAgent
 from sb3_incremental.agents.policies import COUNTERPARTS
 from sb3_incremental.growth.interface import Interface
 from sb3_incremental.growth.normalization import Normalization
+from sb3_incremental.signatures import parameters_of
 from sb3_incremental.spaces import entries
 from sb3_incremental.stock import memory
 from sb3_incremental.zoo.arguments import agent_arguments
 from sb3_incremental.zoo.envs import normalize_options
 from sb3_incremental.zoo.keys import Config
-from sb3_incremental.zoo.signatures import parameters_of
 
 
 def interface_of(model: BaseAlgorithm) -> Interface:

@@ -12,9 +12,9 @@ from stable_baselines3.common.preprocessing import is_image_space
 
 from sb3_incremental.agents import IncrementalAgent
 from sb3_incremental.agents.steady import pace_with
+from sb3_incremental.signatures import parameters_of
 from sb3_incremental.zoo.expressions import value_of
 from sb3_incremental.zoo.keys import EXPAND_KEYS, GROWTH_KEYS, NOISE_KEYS, SET_BY_FLAGS, ZOO_KEYS, Config
-from sb3_incremental.zoo.signatures import parameters_of
 
 #: These may be written as ``lin_0.001``, which falls in a straight line from that value to zero.
 SCHEDULE_KEYS = ("learning_rate", "clip_range", "clip_range_vf", "delta_std")

@@ -1,6 +1,5 @@
 """Turning a config for an Atari id into an env that plays by the same rules as the library's."""
 
-import inspect
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -28,6 +27,7 @@ from sb3_incremental.envs.atari_consoles import INT32_MAX
 from sb3_incremental.envs.atari_rules import Rules
 from sb3_incremental.envs.atari_vector import NativeAtariVecEnv
 from sb3_incremental.names import unknown
+from sb3_incremental.signatures import signature_of
 from sb3_incremental.zoo.expressions import value_of
 from sb3_incremental.zoo.keys import Config
 
@@ -127,7 +127,7 @@ def _own_options(env_kwargs: dict[str, Any]) -> dict[str, Any]:
             "On Atari, max_episode_steps could count frames or the agent's steps. Use the env option "
             "max_num_frames_per_episode, or list gymnasium.wrappers.TimeLimit last in env_wrapper."
         )
-    return {name: value for name, value in env_kwargs.items() if name not in inspect.signature(gym.make).parameters}
+    return {name: value for name, value in env_kwargs.items() if name not in signature_of(gym.make).parameters}
 
 
 def _split_at_atari_wrapper(entries: Any) -> tuple[list[Any], dict[str, Any] | None, list[Any]]:
@@ -144,7 +144,7 @@ def _split_at_atari_wrapper(entries: Any) -> tuple[list[Any], dict[str, Any] | N
 
 
 def _with_defaults(env_class: type[gym.Env], options: dict[str, Any]) -> dict[str, Any]:
-    defaults = {name: one.default for name, one in inspect.signature(env_class).parameters.items()}
+    defaults = {name: one.default for name, one in signature_of(env_class).parameters.items()}
     for name in options.keys() - defaults.keys():
         raise unknown("option of the env", name, defaults)
     return defaults | options
@@ -177,7 +177,7 @@ def _frame_skip(spec: EnvSpec, env_kwargs: dict[str, Any], wrapper_kwargs: dict[
 
 
 def _with_wrapper_kwargs(rules: Rules, wrapper_kwargs: dict[str, Any], env_kwargs: dict[str, Any]) -> Rules:
-    known = [name for name in inspect.signature(AtariWrapper).parameters if name != "env"]
+    known = [name for name in signature_of(AtariWrapper).parameters if name != "env"]
     for name in wrapper_kwargs.keys() - known:
         raise unknown("option of AtariWrapper", name, known)
     changes = dict(wrapper_kwargs)

@@ -78,7 +78,7 @@ class BuiltInSpace:
             raise ValueError(f"Everything that the {self.name} space varies is fixed. Give --space a YAML file.")
         return draws.changes
 
-    def _draw_as_the_zoo(self, draws: "_Draws", trial: BaseTrial, config: Config) -> None:
+    def _draw_as_the_zoo(self, draws: _Draws, trial: BaseTrial, config: Config) -> None:
         from rl_zoo3.hyperparams_opt import sample_dqn_params, sample_qrdqn_params  # Slow to import.
 
         sample = sample_qrdqn_params if family_of(self._algo) == "qrdqn" else sample_dqn_params

@@ -21,12 +21,12 @@ from stable_baselines3.common.vec_env import VecNormalize
 from sb3_incremental.bounds import check_between, check_counts
 from sb3_incremental.callbacks import ExpandOnSuccess
 from sb3_incremental.names import unknown
+from sb3_incremental.signatures import check_keywords, check_names, parameters_of, signature_of
 from sb3_incremental.zoo.algorithms import ALL_ALGORITHMS
 from sb3_incremental.zoo.arguments import NOISES, SCHEDULE_KEYS, policy_class
 from sb3_incremental.zoo.expressions import value_of
 from sb3_incremental.zoo.keys import EXPAND_KEYS, GROWTH_KEYS, NOISE_KEYS, SET_BY_FLAGS, ZOO_KEYS, Config, flag
 from sb3_incremental.zoo.registry import env_creator
-from sb3_incremental.zoo.signatures import check_keywords, check_names, parameters_of
 
 #: The ranges of the run's keys, and of the arguments for which SB3's own constructors accept any number.
 SHARES = ("gamma", "tau", "gae_lambda", "exploration_initial_eps", "exploration_final_eps")
@@ -71,7 +71,7 @@ def known_keys(algo: str) -> set[str]:
 
 
 def check_env_kwargs(env_id: str, env_kwargs: dict[str, Any]) -> None:
-    of_gymnasium = inspect.signature(gym.make).parameters
+    of_gymnasium = signature_of(gym.make).parameters
     check_keywords(f"option of {env_id}", env_kwargs.keys() - of_gymnasium.keys(), env_creator(env_id))
 
 

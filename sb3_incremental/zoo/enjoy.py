@@ -16,6 +16,7 @@ from tqdm import tqdm
 
 from sb3_incremental.agents import IncrementalAgent
 from sb3_incremental.callbacks.evaluation import BEST_OF_STAGE, ObeyingMasks
+from sb3_incremental.signatures import takes
 from sb3_incremental.zoo.algorithms import ALL_ALGORITHMS, algorithm_name
 from sb3_incremental.zoo.atari import is_atari
 from sb3_incremental.zoo.checks import check_env_kwargs
@@ -25,7 +26,6 @@ from sb3_incremental.zoo.folders import file_name, numbered_folders
 from sb3_incremental.zoo.keys import STARTING_KEYS
 from sb3_incremental.zoo.models import TrainedStart
 from sb3_incremental.zoo.registry import env_creator, is_played_with_noise
-from sb3_incremental.zoo.signatures import takes
 from sb3_incremental.zoo.trained import SavedAgent
 
 #: Schedules are pickled functions, which another version of Python may not read. Playing needs none.

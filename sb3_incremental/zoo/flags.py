@@ -53,7 +53,7 @@ def device(text: str) -> str:
     if name != "auto":
         try:
             th.empty(0, device=name)
-        except (RuntimeError, AssertionError, ImportError):
+        except RuntimeError, AssertionError, ImportError:
             raise argparse.ArgumentTypeError(f"this machine has no device {text!r}; use cpu or auto") from None
     return name
 

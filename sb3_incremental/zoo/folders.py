@@ -34,7 +34,7 @@ class RunFolder:
     name: str
 
     @classmethod
-    def at(cls, path: Path) -> "RunFolder | None":
+    def at(cls, path: Path) -> RunFolder | None:
         """The run that was saved in ``path`` by ``train`` or by the zoo, if any."""
         names = [flags.parent.name for flags in path.glob(f"*/{FLAGS_FILE}")]
         if len(names) == 1 and (path / names[0] / CONFIG_FILE).exists():

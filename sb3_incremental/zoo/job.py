@@ -83,7 +83,7 @@ class Job:
         folder.write_flags(flags)
 
     @classmethod
-    def start(cls, options: TrainOptions, config: Config, command: list[str]) -> "Job":
+    def start(cls, options: TrainOptions, config: Config, command: list[str]) -> Job:
         """Set a new run up. If that fails, nothing is left behind."""
         parent = Path(options.log_folder, options.algo)
         name = file_name(options.env)
@@ -105,7 +105,7 @@ class Job:
         return job
 
     @classmethod
-    def resume(cls, options: TrainOptions, folder: RunFolder, resumed_with: dict[str, Any]) -> "Job":
+    def resume(cls, options: TrainOptions, folder: RunFolder, resumed_with: dict[str, Any]) -> Job:
         """:param resumed_with: The settings of the command that resumes, so that it can find the run again."""
         with ExitStack() as held:
             held.callback(lock_folder(folder.path).release)

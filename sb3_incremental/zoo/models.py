@@ -12,6 +12,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_incremental.agents import IncrementalAgent
 from sb3_incremental.growth.change import GrowthError
 from sb3_incremental.growth.interface import read_interface
+from sb3_incremental.signatures import check_names, parameters_of
 from sb3_incremental.stock import expand, remember_env
 from sb3_incremental.stock.expansion import SUPPORTED
 from sb3_incremental.zoo.agreement import agreed_config, has_other_layers, interface_of, normalization_of
@@ -19,7 +20,6 @@ from sb3_incremental.zoo.algorithms import ALL_ALGORITHMS
 from sb3_incremental.zoo.arguments import action_noise, agent_arguments, arguments_of, suitable_policy
 from sb3_incremental.zoo.envs import EnvMaker
 from sb3_incremental.zoo.keys import CHANGE_KEYS, EXPAND_KEYS, Config, flag
-from sb3_incremental.zoo.signatures import check_names, parameters_of
 from sb3_incremental.zoo.trained import SavedAgent
 
 Mode = Literal["grow", "continue", "retrain"]

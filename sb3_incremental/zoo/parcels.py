@@ -98,7 +98,7 @@ def _as_json(value: object) -> object:
 def _source(creator: Any) -> str | None:
     try:
         return inspect.getsource(creator)
-    except (OSError, TypeError):
+    except OSError, TypeError:
         # An interactive session keeps none.
         return None
 

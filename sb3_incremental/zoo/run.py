@@ -43,7 +43,7 @@ def build_run(
     training_wrapper: Wrapper | None = None,
     monitor_dir: Path | None = None,
     reports_stages: bool = False,
-) -> "Run":
+) -> Run:
     """Check a config, and build its envs, its model and its triggers. Nothing is trained yet.
 
     :param algo: A name that ``--algo`` takes.
@@ -139,7 +139,7 @@ class Run:
             trigger.init_callback(self.model)
         return triggers
 
-    def learn(self, callbacks: Sequence[BaseCallback] = (), steps: int | None = None, log_interval: int = -1) -> "Run":
+    def learn(self, callbacks: Sequence[BaseCallback] = (), steps: int | None = None, log_interval: int = -1) -> Run:
         """Train. The step count and the episodes under way go on from any earlier call.
 
         :param callbacks: They come before the triggers, so at a step of growth they see the stage that ends.
@@ -216,7 +216,7 @@ class Run:
     def close(self) -> None:
         self._to_close.close()
 
-    def __enter__(self) -> "Run":
+    def __enter__(self) -> Run:
         return self
 
     def __exit__(self, *exception: object) -> None:

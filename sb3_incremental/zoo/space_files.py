@@ -11,13 +11,13 @@ from optuna.trial import BaseTrial
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_incremental.callbacks import ExpandOnSuccess
+from sb3_incremental.signatures import check_names, parameters_of
 from sb3_incremental.zoo.algorithms import ALL_ALGORITHMS
 from sb3_incremental.zoo.built_in_spaces import shortcuts_of, strategy_of
 from sb3_incremental.zoo.checks import RUN_TYPES
 from sb3_incremental.zoo.config import read_yaml
 from sb3_incremental.zoo.keys import Config
 from sb3_incremental.zoo.registry import env_creator
-from sb3_incremental.zoo.signatures import check_names, parameters_of
 
 RANGE_KEYS = ("low", "high", "log", "step")
 

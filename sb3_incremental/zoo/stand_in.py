@@ -18,7 +18,7 @@ def stand_in_env(statistics_file: Path, n_envs: int, frames: int, normalizes_sta
     """
     try:
         normalizer = pickle.loads(statistics_file.read_bytes())
-    except (pickle.UnpicklingError, EOFError):
+    except pickle.UnpicklingError, EOFError:
         normalizer = None
     if not isinstance(normalizer, VecNormalize):
         raise ValueError(f"{statistics_file} holds no VecNormalize. Give the file that its save() wrote.")

@@ -23,7 +23,7 @@ def hide_passwords(text: str) -> str:
     return re.sub(r"(?i)((?:password|pwd)=)[^&\s]+", r"\1***", text)
 
 
-def open_storage(url: str | Path, heartbeat_seconds: int = HEARTBEAT_SECONDS) -> "optuna.storages.RDBStorage":
+def open_storage(url: str | Path, heartbeat_seconds: int = HEARTBEAT_SECONDS) -> optuna.storages.RDBStorage:
     """A trial whose worker misses two heartbeats is queued again, with the same parameters.
 
     :param url: An SQLAlchemy URL, or the path of an SQLite file.
@@ -37,7 +37,7 @@ def open_storage(url: str | Path, heartbeat_seconds: int = HEARTBEAT_SECONDS) ->
         cause = 'its driver is missing. For PostgreSQL: pip install "sb3_incremental[postgres]"'
     except sqlalchemy.exc.DBAPIError as error:
         cause = str(error.orig).splitlines()[0]
-    except (sqlalchemy.exc.ArgumentError, ValueError):
+    except sqlalchemy.exc.ArgumentError, ValueError:
         cause = "this is no database URL. Percent-encode any special character in the password."
     # With a raw @ in the password, part of it is taken for the host and would be in the cause.
     if "://" in url and url.count("@") > 1:
@@ -74,7 +74,7 @@ def _as_url(url: str) -> str:
     return sqlalchemy.URL.create("sqlite", database=str(path)).render_as_string()
 
 
-def _open_among_others(url: str, heartbeat_seconds: int) -> "optuna.storages.RDBStorage":
+def _open_among_others(url: str, heartbeat_seconds: int) -> optuna.storages.RDBStorage:
     """Workers that start together on an empty database all create its tables, and those that lose try again."""
     import sqlalchemy
 
@@ -89,7 +89,7 @@ def _open_among_others(url: str, heartbeat_seconds: int) -> "optuna.storages.RDB
     return _open(url, heartbeat_seconds)
 
 
-def _open(url: str, heartbeat_seconds: int) -> "optuna.storages.RDBStorage":
+def _open(url: str, heartbeat_seconds: int) -> optuna.storages.RDBStorage:
     # Optuna takes the URL for a format string.
     template = url.replace("{", "{{").replace("}", "}}")
     with warnings.catch_warnings():

@@ -111,12 +111,12 @@ class TrainOptions:
     vec_env: str = "dummy"
 
     @classmethod
-    def of(cls, flags: dict[str, Any]) -> "TrainOptions":
+    def of(cls, flags: dict[str, Any]) -> TrainOptions:
         """From a dict that may hold other things too."""
         return cls(**{one.name: flags[one.name] for one in fields(cls) if one.name in flags})
 
     @classmethod
-    def as_typed(cls, typed: dict[str, Any]) -> "TrainOptions":
+    def as_typed(cls, typed: dict[str, Any]) -> TrainOptions:
         """From the flags that were typed. A trained agent keeps its algorithm and its env, unless they name others."""
         options = cls.of(typed)
         saved = options.saved_agent()

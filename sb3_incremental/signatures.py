@@ -1,10 +1,16 @@
 """Reading what a class or a function takes."""
 
 import inspect
+from annotationlib import Format
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from sb3_incremental.names import unknown
+
+
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """Its annotations may name classes that only a type checker imports."""
+    return inspect.signature(function, annotation_format=Format.FORWARDREF)
 
 
 def parameters_of(creator: Callable[..., Any]) -> dict[str, inspect.Parameter]:
@@ -41,9 +47,9 @@ def check_names(kind: str, given: Iterable[str], known: Iterable[str]) -> None:
 
 
 def _named_parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
-    parameters = inspect.signature(function).parameters
+    parameters = signature_of(function).parameters
     return {name: one for name, one in parameters.items() if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)}
 
 
 def _takes_any_keyword(function: Callable[..., Any]) -> bool:
-    return any(one.kind is one.VAR_KEYWORD for one in inspect.signature(function).parameters.values())
+    return any(one.kind is one.VAR_KEYWORD for one in signature_of(function).parameters.values())
