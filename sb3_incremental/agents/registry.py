@@ -20,9 +20,9 @@ AGENTS: tuple[type[IncrementalAgent], ...] = (
 )
 
 
-def agent_class_of(path: File) -> type[IncrementalAgent]:
+def agent_class_of(path: File, custom_objects: dict[str, Any] | None = None) -> type[IncrementalAgent]:
     """The class that loads this zip as it is. It may be one of ours, or SB3's DQN or contrib's QR-DQN."""
-    saved = read_saved(path)
+    saved = read_saved(path, custom_objects)
     for agent in AGENTS:
         explores_so = agent.strategy is None or agent.strategy.name == saved.exploration["name"]
         if agent.family == saved.family and explores_so:
@@ -34,4 +34,5 @@ def load_agent(
     path: File, env: GymEnv | None = None, device: th.device | str = "auto", **options: Any
 ) -> IncrementalAgent:
     """``load`` of the class that suits the zip."""
-    return agent_class_of(path).load(path, env, device, **options)
+    agent = agent_class_of(path, options.get("custom_objects"))
+    return agent.load(path, env, device, **options)

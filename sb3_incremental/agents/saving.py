@@ -15,6 +15,7 @@ from stable_baselines3.dqn.policies import DQNPolicy
 from sb3_incremental.agents.fitting import Expectations
 from sb3_incremental.exploration import make_exploration
 from sb3_incremental.files import File, reading
+from sb3_incremental.foreign_code import ForeignCode
 
 FORMAT_VERSION = 2
 #: The name of our entry among SB3's.
@@ -55,6 +56,7 @@ class Saved:
 
     data: dict[str, Any]
     state: dict[str, Any]
+    foreign_code: ForeignCode
 
     @property
     def family(self) -> str | None:
@@ -79,6 +81,7 @@ class Saved:
 
     def value(self, name: str) -> Any:
         """One of SB3's entries, unpickled if it has to be."""
+        self.foreign_code.check([name])
         return json_to_data(json.dumps({name: self.data[name]}))[name]
 
     def exploring_with(self, options: dict[str, Any]) -> dict[str, Any]:
@@ -148,6 +151,7 @@ def read_saved(path: File, custom_objects: dict[str, Any] | None = None) -> Save
         try:
             with zipfile.ZipFile(file) as archive:
                 data = json.loads(archive.read("data"))
+                foreign_code = ForeignCode.in_archive(archive)
             pickled = {name: data[name] for name in ("observation_space", "action_space", "policy_class")}
         except (zipfile.BadZipFile, KeyError) as error:
             raise ValueError(f"{path} is truncated, damaged or not a saved model. Use another checkpoint.") from error
@@ -156,10 +160,11 @@ def read_saved(path: File, custom_objects: dict[str, Any] | None = None) -> Save
         raise ValueError(f"{path} has format {state['format']}, newer than {FORMAT_VERSION}. Upgrade sb3_incremental.")
     if state["format"] == 1:
         state = _from_format_1(state)
+    foreign_code.check(pickled.keys() - (custom_objects or {}).keys())
     data |= json_to_data(json.dumps(pickled), custom_objects)
     for name in ("observation_space", "action_space"):
         data[name] = _convert_space(data[name])
-    return Saved(data, state)
+    return Saved(data, state, foreign_code)
 
 
 def as_json(state: Mapping[str, Any]) -> dict[str, Any]:

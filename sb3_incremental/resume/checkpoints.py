@@ -5,6 +5,7 @@ import os
 import pickle
 import random
 import shutil
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_incremental.agents import IncrementalAgent
+from sb3_incremental.foreign_code import ForeignCode
 from sb3_incremental.resume.snapshots import restore_snapshots, take_snapshots
 
 FORMAT_VERSION = 1
@@ -119,6 +121,10 @@ class Checkpoint:
                 f"{path} has format {self._state['format']}, newer than {FORMAT_VERSION}. Upgrade sb3_incremental."
             )
 
+    @cached_property
+    def foreign_code(self) -> ForeignCode:
+        return ForeignCode.in_zip(self.path / "model.zip")
+
     def rewind_episode_logs(self) -> None:
         """Drop the episodes logged after the checkpoint, and move the rest out of the way of the new logs."""
         for name, size in self._state["episode_logs"].items():
@@ -129,11 +135,15 @@ class Checkpoint:
                 log.rename(kept)
 
     def load_model(self, agent: type[BaseAlgorithm], env: VecEnv, device: str, verbose: int) -> BaseAlgorithm:
-        model = agent.load(self.path / "model.zip", env, device, force_reset=False, verbose=verbose)
+        custom_objects = self.foreign_code.replacements({})
+        model = agent.load(self.path / "model.zip", env, device, custom_objects, force_reset=False, verbose=verbose)
         if isinstance(model, OffPolicyAlgorithm):
             model.load_replay_buffer(self.path / "replay_buffer.pkl", truncate_last_traj=False)
         assert model.env is not None
         snapshots = pickle.loads((self.path / "envs.pkl").read_bytes())
+        if self.foreign_code.is_in(self.path / "envs.pkl"):
+            # Each env is a pickle within this one, and is left unopened.
+            snapshots["envs"] = [None]
         if not restore_snapshots(model.env, snapshots):
             print("This env's state cannot be saved, so the episodes that were under way start again.")
             model.env.seed((model.seed or 0) + model.num_timesteps)

@@ -6,12 +6,14 @@ from collections import OrderedDict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from zipfile import is_zipfile
 
 import cloudpickle
 import yaml
 from filelock import BaseFileLock, FileLock, Timeout
 
 from sb3_incremental.files import replacing
+from sb3_incremental.foreign_code import ForeignCode
 from sb3_incremental.zoo.keys import Config
 
 FLAGS_FILE = "args.yml"
@@ -57,9 +59,14 @@ class RunFolder:
         return dict(yaml.unsafe_load((self.settings / FLAGS_FILE).read_bytes()))
 
     def read_config(self) -> Config:
-        if (self.settings / PICKLED_CONFIG_FILE).exists():
-            return cloudpickle.loads((self.settings / PICKLED_CONFIG_FILE).read_bytes())
-        return dict(yaml.unsafe_load((self.settings / CONFIG_FILE).read_bytes()))
+        pickled = self.settings / PICKLED_CONFIG_FILE
+        if not pickled.exists():
+            return dict(yaml.unsafe_load((self.settings / CONFIG_FILE).read_bytes()))
+        # Only the run's models tell which Python it had.
+        model = next(filter(is_zipfile, self.path.rglob("*.zip")), None)
+        if model is not None:
+            ForeignCode.in_zip(model).check_companion(pickled)
+        return cloudpickle.loads(pickled.read_bytes())
 
     def write_flags(self, flags: dict[str, Any]) -> None:
         self._write_yaml(FLAGS_FILE, flags)

@@ -15,6 +15,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_incremental.agents.registry import agent_class_of
 from sb3_incremental.agents.saving import ENTRY
+from sb3_incremental.foreign_code import ForeignCode
 from sb3_incremental.resume.checkpoints import FOLDER as CHECKPOINTS
 from sb3_incremental.stock.memory import NOTES
 from sb3_incremental.zoo.algorithms import ALGORITHMS
@@ -56,6 +57,7 @@ class SavedAgent:
             self.path = _zip_meant_by(self.path)
         self.truncate_last_trajectory = truncate_last_trajectory
         self._data = _read_data(self.path)
+        self._foreign_code = ForeignCode.in_zip(self.path)
         folder = self.path.resolve().parent
         #: The run that saved it. None for a zip on its own.
         self.run = RunFolder.at(folder.parents[1] if folder.parent.name == CHECKPOINTS else folder)
@@ -107,6 +109,7 @@ class SavedAgent:
             agent = agent_class_of(self.path)
             return next(algo for algo in ALGORITHMS if ALGORITHMS[algo] is agent)
         if "clip_range" in self._data:
+            self._foreign_code.check(["policy_class"])
             policy = json_to_data(json.dumps({"policy": self._data["policy_class"]}))["policy"]
             if issubclass(policy, MaskableActorCriticPolicy):
                 return "maskable_ppo"
@@ -128,8 +131,10 @@ class SavedAgent:
         """
         if env is None and not self.is_ours:
             env = self._stand_in(agent)
+        custom_objects = arguments.pop("custom_objects", {})
+        custom_objects = self._foreign_code.replacements(arguments | custom_objects) | custom_objects
         try:
-            return agent.load(self.path, env, device=device, **arguments)
+            return agent.load(self.path, env, device=device, custom_objects=custom_objects, **arguments)
         except RuntimeError as error:
             if "state_dict" not in str(error):
                 raise
