@@ -48,7 +48,8 @@ def table(runs: Runs) -> str:
     for env in distinct(runs, "env"):
         own = where(runs, env=env)
         halfway, final = np.mean(column(own, "scores"), axis=2).T
-        minutes = column(own, "training_seconds").mean() / 60
+        # Other work on the machine can slow one run several times over.
+        minutes = np.median(column(own, "training_seconds")) / 60
         steps = own[0]["hyperparams"]["n_timesteps"]
         rows.append([env, f"{steps:,}", mean_with_interval(halfway), mean_with_interval(final), f"{minutes:.0f}"])
-    return markdown_table(["Game", "Steps", "Score halfway", "Final score", "Minutes of training"], rows)
+    return markdown_table(["Game", "Steps", "Score halfway", "Final score", "Minutes of training, median"], rows)
