@@ -200,6 +200,17 @@ def test_the_docs_show_the_tables_of_the_committed_runs(name, monkeypatch):
     assert [row for row in rows if row not in page and "AsymmetricChain-v0" not in row] == []
 
 
+def test_the_docs_show_the_scores_of_the_committed_atari_runs():
+    flags = "--settings steady --games Boxing --seeds 100 101 --budget 5e5 --evaluations 4"
+    options = parse_options(["atari", *flags.split(), "--redraw", "-f", str(ROOT / "benchmarks/results/atari-steady")])
+    normalised, raw = BENCHMARKS["atari"].measure(options).tables.split("\n\n")
+    best_means = [row.split(" | ")[1] for row in normalised.splitlines()[2:]]
+    page = (ROOT / "docs/results.md").read_text(encoding="utf-8")
+    assert flags in page
+    assert raw in page
+    assert " | ".join(best_means) in page
+
+
 @pytest.mark.parametrize("name", ["expanding-world", "tau"])
 def test_the_committed_runs_of_the_papers_protocols_have_todays_configs(name, monkeypatch, capsys):
     monkeypatch.setattr(figures, "bootstrap", lambda samples, statistic: (0, 0))
