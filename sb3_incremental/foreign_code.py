@@ -7,7 +7,7 @@ import base64
 import json
 import platform
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -52,14 +52,15 @@ class ForeignCode:
                 f"cannot run. Give them again with load(path, custom_objects={{{listed}}}), and save the model anew."
             )
 
-    def replacements(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """The ``custom_objects`` with which the whole zip can be loaded."""
+    def completed(self, custom_objects: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
+        """The ``custom_objects`` that load the whole zip. An option of ``load`` may stand in for an entry too."""
+        given = options | custom_objects
         self.check(name for name in self.names if name not in given and name not in REBUILT)
-        return {name: given.get(name) for name in self.names}
+        return {name: given.get(name) for name in self.names} | custom_objects
 
     def is_in(self, companion: Path) -> bool:
         """Whether a pickle that was saved together with the zip holds such bytecode."""
-        return self.python is not None and companion.exists() and _holds_code(companion.read_bytes())
+        return self.python is not None and _holds_code(companion.read_bytes())
 
     def check_companion(self, companion: Path) -> None:
         if self.is_in(companion):

@@ -527,7 +527,7 @@ class IncrementalAgent(AgentOptions, OffPolicyAlgorithm):
         custom_objects = custom_objects or {}
         saved = saving.read_saved(path, custom_objects)
         saved.check_loadable(path, cls, custom_objects | options)
-        custom_objects = saved.foreign_code.replacements(options | custom_objects) | custom_objects
+        custom_objects = saved.foreign_code.completed(custom_objects, options)
         if env is not None:
             env = saved.expectations.fit(cls._wrap_env(maybe_make_env(env, 0)))
         state = saved.exploring_with(building.exploration_options(cls, options))

@@ -15,7 +15,6 @@ from sb3_incremental.fast.recorder import Recorder
 
 logger = logging.getLogger(__name__)
 
-
 ALIGNMENT = 256
 
 # During a capture, torch's random generator refuses to serve another thread's launch.

@@ -14,7 +14,6 @@ from sb3_incremental.fast.products import quicker_product
 
 logger = logging.getLogger(__name__)
 
-
 # These hand a tensor's values to Python without any ATen call.
 DIRECT_READS = {th.Tensor.tolist, th.Tensor.numpy, th.Tensor.__array__, th.Tensor.__dlpack__}
 UNINITIALISED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}

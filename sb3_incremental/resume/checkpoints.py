@@ -5,7 +5,6 @@ import os
 import pickle
 import random
 import shutil
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -121,10 +120,6 @@ class Checkpoint:
                 f"{path} has format {self._state['format']}, newer than {FORMAT_VERSION}. Upgrade sb3_incremental."
             )
 
-    @cached_property
-    def foreign_code(self) -> ForeignCode:
-        return ForeignCode.in_zip(self.path / "model.zip")
-
     def rewind_episode_logs(self) -> None:
         """Drop the episodes logged after the checkpoint, and move the rest out of the way of the new logs."""
         for name, size in self._state["episode_logs"].items():
@@ -135,13 +130,14 @@ class Checkpoint:
                 log.rename(kept)
 
     def load_model(self, agent: type[BaseAlgorithm], env: VecEnv, device: str, verbose: int) -> BaseAlgorithm:
-        custom_objects = self.foreign_code.replacements({})
+        foreign_code = ForeignCode.in_zip(self.path / "model.zip")
+        custom_objects = foreign_code.completed(custom_objects={}, options={})
         model = agent.load(self.path / "model.zip", env, device, custom_objects, force_reset=False, verbose=verbose)
         if isinstance(model, OffPolicyAlgorithm):
             model.load_replay_buffer(self.path / "replay_buffer.pkl", truncate_last_traj=False)
         assert model.env is not None
         snapshots = pickle.loads((self.path / "envs.pkl").read_bytes())
-        if self.foreign_code.is_in(self.path / "envs.pkl"):
+        if foreign_code.is_in(self.path / "envs.pkl"):
             # Each env is a pickle within this one, and is left unopened.
             snapshots["envs"] = [None]
         if not restore_snapshots(model.env, snapshots):

@@ -132,7 +132,7 @@ class SavedAgent:
         if env is None and not self.is_ours:
             env = self._stand_in(agent)
         custom_objects = arguments.pop("custom_objects", {})
-        custom_objects = self._foreign_code.replacements(arguments | custom_objects) | custom_objects
+        custom_objects = self._foreign_code.completed(custom_objects, arguments)
         try:
             return agent.load(self.path, env, device=device, custom_objects=custom_objects, **arguments)
         except RuntimeError as error:
